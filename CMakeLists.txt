@@ -38,7 +38,7 @@ endif()
 include(cmake/folders.cmake)
 find_package(PkgConfig REQUIRED)
 
-set(folders base config hub text data/readers data model/specs model/architectures model/gguf/file
+set(folders base config hub text data/readers model/specs vision data model/architectures model/gguf/file
   model/source backend/disk backend/kernels engine/schedule
   checkpoint/storage train/report train/rewards launch)
 if(BRAID_ARROW)

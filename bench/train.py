@@ -24,13 +24,14 @@ from bench import (
     python_session,
     saving,
     tokenizing,
+    vision,
 )
 from bench.runs import Row
 
 PLANNED = memory.MEASURES | planner.MEASURES
 OWN_MODELS = hybrids.MEASURES | less_work.MEASURES | gguf_lora.MEASURES | python_session.MEASURES | agents.MEASURES
-OWN_MODELS |= distilled.MEASURES | families.MEASURES
-BESIDE_PEERS = [*peers.WORKS, *post_training.WORKS, "experts", *hybrids.WORKS, *families.WORKS]
+OWN_MODELS |= distilled.MEASURES | families.MEASURES | vision.MEASURES
+BESIDE_PEERS = [*peers.WORKS, *post_training.WORKS, "experts", *hybrids.WORKS, *families.WORKS, *vision.WORKS]
 BETWEEN_LAYOUTS = [*layouts.LAYOUTS, "expert-ranks", *OWN_MODELS, *layouts.MEASURES]
 ALL_WORKS = [*BESIDE_PEERS, *BETWEEN_LAYOUTS, *PLANNED, *saving.MEASURES, "generate", "schema", "tokenize"]
 
@@ -80,6 +81,8 @@ def rows_of(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
             yield hybrids.beside_transformers(hybrids.WORKS[work], arguments, scratch)
         for work in filter(families.WORKS.__contains__, works):
             yield families.beside_transformers(work, arguments, scratch)
+        for work in filter(vision.WORKS.__contains__, works):
+            yield from vision.Vision(arguments, scratch).beside_trl(vision.WORKS[work])
         beside_trl = post_training.PostTraining(arguments, scratch)
         yield from (post_training.WORKS[work](beside_trl) for work in works if work in post_training.WORKS)
     if set(works) - set(BESIDE_PEERS):

@@ -20,6 +20,7 @@ dependencies:
   - pip:
       - transformers==5.27.1
       - peft==0.22.0
+      - torchvision==0.29.*
       - trl==1.20.0
       - accelerate==1.16.*
       - deepspeed==0.20.*

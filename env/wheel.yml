@@ -18,6 +18,11 @@ dependencies:
   - gperftools=2.*
   - pcre2=10.*
   - libutf8proc=2.*
+  - libjpeg-turbo=3.*
+  - libpng=1.6.*
+  - libwebp-base=1.*
+  - libexif=0.6.*
+  - openssl=3.*
   - nlohmann_json=3.12.*
   - yaml-cpp=0.8.*
   - libzip=1.*

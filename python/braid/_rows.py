@@ -1,18 +1,23 @@
 """Turns rows in memory into JSON, as the workers read it."""
 
+import base64
+import io
 import json
 import math
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sized
 from datetime import date, time, timedelta
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 
 from braid._errors import InputError
 
 _CLASS_NAMES_KEY = "__class_names__"  # See src/data/readers/record.h.
+_URL = re.compile(r"data:|\w+://|\[")
 
 
 def _is_frame(value: Any) -> bool:
@@ -20,8 +25,26 @@ def _is_frame(value: Any) -> bool:
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
 
 
+def _data_url(image: Any) -> str:
+    """Returns a Pillow image as a PNG, which loses nothing, and keeps its EXIF orientation."""
+    file = io.BytesIO()
+    is_held_by_png = image.mode in ("1", "L", "LA", "P", "RGB", "RGBA")
+    (image if is_held_by_png else image.convert("RGB")).save(file, "png", compress_level=1, exif=image.getexif())
+    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def _with_absolute_paths(images: Any) -> Any:
+    """Rows in memory go into a temporary file, so their paths must not stay relative."""
+    if isinstance(images, (list, tuple)):
+        return [_with_absolute_paths(image) for image in images]
+    is_path = isinstance(images, os.PathLike) or (isinstance(images, str) and images and not _URL.match(images))
+    return str(Path(images).absolute()) if is_path else images
+
+
 def _plain(value: Any) -> Any:
-    """Converts what `json` does not know: arrays, tensors, dates and paths."""
+    """Converts what `json` does not know: images, arrays, tensors, dates and paths."""
+    if "PIL.Image" in sys.modules and isinstance(value, sys.modules["PIL.Image"].Image):
+        return _data_url(value)
     if hasattr(value, "tolist"):
         return value.tolist()
     is_of_pandas = type(value).__module__.partition(".")[0] == "pandas"
@@ -101,7 +124,8 @@ def rows_of(table: Any, name: str) -> Iterator[dict[str, Any]]:
         if not isinstance(row, Mapping):
             raise InputError(f"{name}[{index}] must be a dict, and is of type {type(row).__name__}")
         # pandas marks an empty cell with NaN.
-        yield {key: None if _is_empty_cell(key, value) else value for key, value in row.items()}
+        cells = {key: None if _is_empty_cell(key, value) else value for key, value in row.items()}
+        yield cells | {key: _with_absolute_paths(cells[key]) for key in ("image", "images") if key in cells}
 
 
 def _is_empty_cell(column: Any, value: Any) -> bool:

@@ -109,6 +109,8 @@ class TrainOptions(SessionOptions, total=False):
     text_unit: Literal["document", "paragraph", "line"] | None
     max_samples: int | Literal["auto"] | None
     shuffle: bool | None
+    max_pixels: int | Literal["auto"] | None
+    train_vision: bool | None
     skip_bad_rows: bool | None
     per_device_train_batch_size: int | Literal["auto"] | None
     gradient_accumulation_steps: int | Literal["auto"] | None
@@ -199,6 +201,7 @@ class EvaluateOptions(TypedDict, total=False):
     prompt_format: Literal["auto", "chat", "plain"] | None
     alpaca_prompt: bool | None
     special_tokens: JsonObject | None
+    max_pixels: int | Literal["auto"] | None
     chat_template: Text | None
     chat_template_kwargs: JsonObject | None
     system_prompt: str | None
@@ -253,6 +256,7 @@ class GenerateOptions(TypedDict, total=False):
     answer_template: Text | None
     max_samples: int | Literal["auto"] | None
     prompt_format: Literal["auto", "chat", "plain"] | None
+    max_pixels: int | Literal["auto"] | None
     chat_template: Text | None
     chat_template_kwargs: JsonObject | None
     system_prompt: str | None
@@ -268,6 +272,7 @@ class GenerateOptions(TypedDict, total=False):
     max_sequences: int | Literal["auto"] | None
     quantize: Literal["none", "nf4", "int8", "fp8"] | None
     prompt: str | None
+    image: Words | None
     raw_prompt: bool | None
     max_tokens: int | None
     temperature: float | None

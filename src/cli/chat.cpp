@@ -7,13 +7,16 @@
 #include "cli/printed_answer.h"
 #include "cli/stages.h"
 #include "data/formats/field.h"
+#include "data/formats/row_images.h"
 #include "engine/from_options.h"
 #include "inference/generate/from_options.h"
+#include "model/hf/tower_tensors.h"
 
 namespace braid::cli {
 namespace {
 
 const auto interrupted = std::make_shared<std::atomic<bool>>(false);
+const data::Turn kNewQuestion{.role = "user"};
 
 class Chat {
  public:
@@ -23,11 +26,24 @@ class Chat {
         options_(options),
         rules_(inference::generation_params_of(options)) {}
 
-  void clear() { turns_.clear(); }
+  void clear() {
+    turns_.clear();
+    next_ = kNewQuestion;
+  }
+
+  // The image opens the next question.
+  void attach(const std::string& path) {
+    data::Conversation chat{.field = "image", .turns = {next_}};
+    chat.turns[0].content += data::kImageMark;
+    chat.turns[0].images.push_back({"image", path});
+    data::open_images(chat, &prompt_encoder_.text(), Path());
+    next_ = std::move(chat.turns[0]);
+  }
 
   void answer(const std::string& question) {
     std::vector<data::Turn> turns = turns_;
-    turns.push_back({.role = "user", .content = question});
+    turns.push_back(std::exchange(next_, kNewQuestion));
+    turns.back().content += question;
     auto prompt = prompt_that_fits(turns);
     const RandomKey key = inference::sampling_key(options_.seed, completions_);
     ++completions_;
@@ -68,12 +84,14 @@ class Chat {
   const config::Options& options_;
   inference::GenerationParams rules_;
   std::vector<data::Turn> turns_;
+  data::Turn next_ = kNewQuestion;
   int64_t completions_ = 0;
 };
 
 void converse(Chat& chat) {
   const bool interactive = isatty(STDIN_FILENO) != 0;
-  if (interactive) log::note("/clear starts again, and /exit or Ctrl-D ends.");
+  if (interactive)
+    log::note("/image FILE adds an image to your next message, /clear starts again, and /exit or Ctrl-D ends.");
   for (int64_t number = 1;; ++number) {
     if (interactive) fmt::print(stderr, "\n> ");
     std::string line;
@@ -81,6 +99,8 @@ void converse(Chat& chat) {
     try {
       if (data::trim(line) == "/clear") {
         chat.clear();
+      } else if (constexpr std::string_view kCommand = "/image "; data::trim(line).starts_with(kCommand)) {
+        chat.attach(std::string(data::trim(data::trim(line).substr(kCommand.size()))));
       } else if (!data::trim(line).empty()) {
         chat.answer(std::string(data::trim(line)));
       }
@@ -94,6 +114,7 @@ void converse(Chat& chat) {
 void chat_on_rank(const config::Settings& settings, comm::World& world) {
   const config::Options& options = settings.options();
   model::Pretrained pretrained = open_for_stages(options, world);
+  model::add_tower_if_any(pretrained);
   const inference::PromptEncoder prompt_encoder(pretrained);
   if (!prompt_encoder.chat_template())
     throw InputError("the model has no chat template; name a file with one in chat_template, or use braid generate");

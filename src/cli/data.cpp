@@ -16,9 +16,11 @@ namespace {
 
 constexpr int64_t kRowsOnTerminal = 5;
 
-void print_json(const data::Dataset& dataset, data::RowKind kind) {
+void print_json(const data::Dataset& dataset, data::RowKind kind, const vision::ImageSupport& images) {
   const auto line_of = [&](int64_t row) {
-    Json line{{"input_ids", dataset[row].tokens}, {"labels", dataset[row].labels}};
+    Json line{{"input_ids", images.model_ids(dataset[row].tokens)}, {"labels", dataset[row].labels}};
+    for (const vision::SharedImage& image : images.index->images_in(dataset[row].tokens))
+      line["images"].push_back(image->source());
     if (kind == data::RowKind::unpaired) line["label"] = dataset.row(row).feedback.is_desirable;
     return line;
   };
@@ -28,8 +30,15 @@ void print_json(const data::Dataset& dataset, data::RowKind kind) {
                to_line(sides == 1 ? line_of(row) : Json{{"chosen", line_of(row)}, {"rejected", line_of(row + 1)}}));
 }
 
+std::string describe_image(const vision::Image& image) {
+  const vision::Layout& layout = image.layout;
+  return fmt::format("Image: {}, {} x {} pixels, seen as {} of {} x {}", data::printable(image.name()),
+                     image.size.width, image.size.height, log::counted(layout.views(), "view"), layout.view.width,
+                     layout.view.height);
+}
+
 void print_views(const data::Dataset& dataset, data::RowKind kind, const text::Tokenizer* tokenizer,
-                 bool all_asked_for) {
+                 const vision::ImageIndex& images, bool all_asked_for) {
   const bool on_terminal = isatty(STDOUT_FILENO) != 0;
   const bool colour = on_terminal && std::getenv("NO_COLOR") == nullptr;
   const int64_t shown = on_terminal && !all_asked_for
@@ -41,8 +50,10 @@ void print_views(const data::Dataset& dataset, data::RowKind kind, const text::T
     if (kind == data::RowKind::pair) side = row % 2 == 0 ? ", chosen" : ", rejected";
     if (kind == data::RowKind::unpaired)
       side = dataset.row(row).feedback.is_desirable ? ", desirable" : ", undesirable";
-    fmt::print("--- {}{}: {} tokens, {} trained\n{}\n", dataset.origin(row), side, sample.tokens.size(),
-               sample.label_count(), data::view_sample(sample, tokenizer, colour));
+    fmt::print("--- {}{}: {} tokens, {} trained\n", dataset.origin(row), side, sample.tokens.size(),
+               sample.label_count());
+    for (const vision::SharedImage& image : images.images_in(sample.tokens)) fmt::print("{}\n", describe_image(*image));
+    fmt::print("{}\n", data::view_sample(sample, tokenizer, colour));
   }
   if (shown < dataset.size()) fmt::print("--- and {} more: pipe to a pager to see all\n", dataset.size() - shown);
 }
@@ -64,10 +75,11 @@ ExitStatus data(const config::Settings& settings) {
   data::refuse_unused_options(request, report);
   const data::Dataset dataset = data::mix_sources(in_file_order, request.reading);
   if (options.json) {
-    print_json(dataset, request.kind);
+    print_json(dataset, request.kind, *source.images);
     log::line(report.summary(in_file_order));
   } else {
-    print_views(dataset, request.kind, text ? &text->tokenizer : nullptr, options.max_samples.has_value());
+    print_views(dataset, request.kind, text ? &text->tokenizer : nullptr, *source.images->index,
+                options.max_samples.has_value());
     fmt::print("{}\n", report.summary(in_file_order));
     for (const int32_t id : report.stop_ids) {
       fmt::print("The model learns to stop at {} (id {})\n", data::printable(text->tokenizer.decode({&id, 1}, false)),

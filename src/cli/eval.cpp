@@ -15,6 +15,7 @@
 #include "train/tasks/evaluate.h"
 #include "train/tasks/generation_eval.h"
 #include "train/teacher.h"
+#include "train/vision.h"
 
 namespace braid::cli {
 namespace {
@@ -149,6 +150,7 @@ ExitStatus eval(const config::Settings& settings) {
   const config::Options& options = settings.options();
   model::Pretrained pretrained = engine::open_for_inference(model::model_request(options));
   const EvalRows rows = read_rows(pretrained.source, options);
+  train::add_tower_for(std::array{&rows.labelled, &rows.prompts}, options, pretrained);
   std::optional<model::Pretrained> teacher = train::open_teacher(options, pretrained, train::TeacherUse::running);
   if (teacher && rows.labelled.size() == 0) throw InputError("teacher_model has no effect on rows with no answers");
   if (teacher) train::check_teacher_length(*teacher, data::RowProfile(rows.labelled, 1).longest[0]);

@@ -7,6 +7,7 @@
 #include "data/load_data.h"
 #include "engine/from_options.h"
 #include "model/gguf/export.h"
+#include "model/hf/tower_tensors.h"
 #include "model/source/from_options.h"
 #include "train/resume.h"
 #include "train/tasks/divergence.h"
@@ -64,6 +65,7 @@ data::Dataset rows_to_check(const model::ModelSource& source, config::Options op
   const data::DataRequest request = data::data_request(options, model::limits_of(source));
   data::LoadedData data = data::load_data(request, format ? &*format : nullptr);
   data::refuse_unused_options(request, data.report);
+  if (data.report.images > 0) throw InputError("check_data compares the text models, and these rows have images");
   log::line(data.report.summary(data.dataset));
   return std::move(data.dataset);
 }
@@ -99,6 +101,7 @@ ExitStatus export_model(const config::Settings& settings) {
   model::Pretrained pretrained = engine::open_for_inference(model::model_request(options));
   // The rows are read first, so that a bad file is refused before anything is written.
   const data::Dataset rows = options.check_data.empty() ? data::Dataset() : rows_to_check(pretrained.source, options);
+  if (options.format == "gguf") model::add_tower_if_any(pretrained);
   const Path written = options.format == "hf" ? export_as_hf(pretrained, options) : export_as_gguf(pretrained, options);
   if (!options.check_data.empty()) report_what_was_lost(std::move(pretrained), written, rows, options);
   return kDone;

@@ -4,6 +4,7 @@
 #include "engine/from_options.h"
 #include "inference/generate/from_options.h"
 #include "model/architectures/read_config.h"
+#include "model/hf/tower_tensors.h"
 
 namespace braid::cli {
 namespace {
@@ -13,6 +14,7 @@ void check_generate_settings(const config::Settings& settings) {
   const config::Options& options = settings.options();
   if (options.data.empty()) settings.require("prompt");
   if (options.prompt && !options.data.empty()) throw InputError("prompt and data both say what to answer; set one");
+  if (!options.image.empty() && !options.prompt) throw InputError("image is for a prompt; a row of data names its own");
   for (const char* name : {"chat_template", "chat_template_kwargs", "system_prompt", "prompt_format"}) {
     if (options.raw_prompt && settings.is_set(name)) throw InputError("{} has no effect with raw_prompt", name);
   }
@@ -59,6 +61,10 @@ void generate_on_rank(const config::Settings& settings, comm::World& world) {
   const inference::PromptEncoder prompt_encoder(pretrained);
   const std::vector<inference::Question> questions =
       inference::read_questions(prompt_encoder, inference::question_config(options));
+  ImageLoad images;
+  for (const inference::Question& question : questions) images.add(question.prompt);
+  if (images.image_tokens > 0) pretrained = model::with_tower(pretrained, images);
+  if (images.image_tokens == 0 && options.max_pixels) throw InputError("max_pixels has no effect without an image");
   const inference::Question& longest =
       *std::ranges::max_element(questions, {}, [](const inference::Question& q) { return q.prompt.size(); });
   const std::string origin = options.prompt ? "prompt" : longest.origin;

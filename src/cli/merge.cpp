@@ -4,6 +4,7 @@
 #include "cli/export_folder.h"
 #include "engine/engine.h"
 #include "model/export/export.h"
+#include "model/hf/tower_tensors.h"
 #include "model/source/from_options.h"
 #include "train/resume.h"
 
@@ -13,7 +14,8 @@ ExitStatus merge(const config::Settings& settings) {
   settings.require("model");
   settings.require("output_dir");
   const config::Options& options = settings.options();
-  const model::Pretrained pretrained = engine::open_for_inference(model::model_request(options));
+  model::Pretrained pretrained = engine::open_for_inference(model::model_request(options));
+  if (model::adapts_tower(pretrained)) model::add_tower_if_any(pretrained);
   if (!pretrained.source.has_adapter())
     throw InputError("{} is not an adapter: it has no adapter_config.json", options.model);
   const ExportFolder folder(options.output_dir, [&] { train::check_export_folder(pretrained.source, options); });

@@ -8,6 +8,7 @@
 #include "inference/serve/from_options.h"
 #include "inference/serve/server.h"
 #include "launch/stop_signal.h"
+#include "model/hf/tower_tensors.h"
 #include "model/source/from_options.h"
 
 namespace braid::cli {
@@ -20,6 +21,7 @@ void serve_on_rank(const config::Settings& settings, comm::World& world) {
   std::optional<inference::Server> server;
   if (is_last(world)) server.emplace(server_config);
   model::Pretrained pretrained = open_for_stages(options, world);
+  model::add_tower_if_any(pretrained);
   const inference::Catalog catalog(pretrained, model::model_request(options), server_config);
   const inference::GeneratorConfig generator_config = inference::generator_config(options);
   const int64_t context = inference::context_of(pretrained, generator_config);

@@ -114,6 +114,12 @@ std::vector<Option> data_options() {
       OPTION(special_tokens, kReadsData,
              "A JSON object that overrides the tokenizer's bos_token or eos_token with a token of the vocabulary or of "
              "add_tokens"),
+      OPTION(max_pixels, kReadsData | kGenerates,
+             "The most pixels that an image is resized to, which bounds its tokens. The export's processor keeps this "
+             "bound. By default, the model's own processor decides",
+             at_least(1)),
+      OPTION(train_vision, kTrain,
+             "Train the vision tower and its projector too: in full, or with LoRA on all their linear layers"),
       OPTION(chat_template, kReadsData | kGenerates,
              "The chat template to use instead of the model's: a Jinja file, another model, chatml or llama3. qwen2, "
              "qwen3, qwen3_5, gemma3 and phi3 mean the model's own template, for a model of that family"),
@@ -544,6 +550,8 @@ std::vector<Option> generation_options() {
   const Allowed penalty{.least = -2, .most = 2};
   return {
       OPTION(prompt, kGenerate, "The prompt, as one user turn"),
+      OPTION(image, kGenerate, "A PNG, JPEG or WebP file that the prompt is about. Repeat it for several",
+             {.verbatim = true}),
       OPTION(raw_prompt, kGenerate, "Continue the prompt as plain text, with no chat template"),
       OPTION(max_tokens, kSamples, "The maximum number of new tokens to generate", at_least(1)),
       OPTION(temperature, kSamples, "The sampling temperature; 0 is greedy decoding"),

@@ -70,6 +70,8 @@ struct Options {
   bool completion_only_loss = false;
   bool alpaca_prompt = false;
   std::vector<std::string> add_tokens;
+  std::optional<int64_t> max_pixels;
+  bool train_vision = false;
   JsonText special_tokens;
   std::string chat_template;
   JsonText chat_template_kwargs;
@@ -223,6 +225,7 @@ struct Options {
   std::vector<std::string> check_data;
 
   std::optional<std::string> prompt;
+  std::vector<std::string> image;
   bool raw_prompt = false;
   int64_t max_tokens = 256;
   double temperature = 0;

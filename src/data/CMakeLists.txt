@@ -1,1 +1,1 @@
-braid_folder(data USES config text readers storage)
+braid_folder(data USES config text readers storage vision)

@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include "base/log.h"
+#include "base/specs/image_tokens.h"
 #include "data/dataset.h"
 #include "data/row_stream.h"
 #include "data/sample_view.h"
@@ -17,7 +18,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataReport, rows_read, rows_skipped, bad_rows
                                    alpaca_prompts, alpaca_inputs, identical_pairs, labels_cut, texts_split, chunks,
                                    chats_split, chats_opened_by_answer, chats_given_system, chats_with_own_system,
                                    stop_ids, unusual_roles, used_columns, unread_columns, reward_columns,
-                                   pairs_same_once_cut, desirable_rows, undesirable_rows)
+                                   pairs_same_once_cut, desirable_rows, undesirable_rows, images, image_files,
+                                   image_stamp)
 
 namespace {
 
@@ -80,6 +82,7 @@ void DataReport::add(const DataReport& more) {
                            &DataReport::rows_without_labels,
                            &DataReport::prompts_too_long,
                            &DataReport::rows_too_long,
+                           &DataReport::images,
                            &DataReport::chats,
                            &DataReport::plain_prompts,
                            &DataReport::rendered_prompts,
@@ -99,6 +102,7 @@ void DataReport::add(const DataReport& more) {
     this->*count += more.*count;
   std::copy_n(more.bad_rows.begin(), std::min(more.bad_rows.size(), kMostListed - bad_rows.size()),
               std::back_inserter(bad_rows));
+  image_files.insert(more.image_files.begin(), more.image_files.end());
   stop_ids.insert(more.stop_ids.begin(), more.stop_ids.end());
   used_columns.insert(more.used_columns.begin(), more.used_columns.end());
   if (unread_columns.size() < kMostListed)
@@ -124,6 +128,11 @@ std::string DataReport::summary(const Dataset& dataset) const {
   }
   if (desirable_rows + undesirable_rows > 0)
     text += fmt::format("\nCompletions: {} desirable, {} undesirable", desirable_rows, undesirable_rows);
+  if (images > 0) {
+    ImageLoad load;
+    for (int64_t index = 0; index < dataset.size(); ++index) load.add(dataset[index].tokens);
+    text += fmt::format("\nImages: {}, with {:.0f}% of the tokens", images, 100 * load.share());
+  }
   if (labels_cut > 0) text += fmt::format("\nmax_length leaves out {}", describe_labels_cut(dataset));
   if (texts_split > 0) {
     text += fmt::format("\n{} split into {} chunks, each of which counts as a row in a batch",

@@ -27,6 +27,7 @@ struct DataReport {
   int64_t rows_without_labels = 0;  // dropped
   int64_t prompts_too_long = 0;     // dropped
   int64_t rows_too_long = 0;
+  int64_t images = 0;
   int64_t chats = 0;
   int64_t plain_prompts = 0;
   int64_t rendered_prompts = 0;  // plain text that a chat template has already rendered
@@ -48,6 +49,8 @@ struct DataReport {
   std::set<std::string> used_columns{};    // keys of the `columns` option that applied to a row
   std::set<std::string> unread_columns{};  // includes message keys that the template does not read
   std::set<std::string> reward_columns{};  // not in the tokens, but a reward may read them
+  std::set<std::string> image_files{};     // all that rows name, whether or not they could be read
+  std::string image_stamp{};               // their sizes and times, when they were read
 
   // Merges in the report of later rows.
   void add(const DataReport& more);

@@ -34,6 +34,7 @@ struct Feedback {
 struct StoredRow {
   Sample sample;
   std::string_view fields{};  // the original row as JSON, kept only if a reward needs it
+  std::string_view images{};  // a JSON list that describes the original row's images; only its first sequence has it
   int file = 0;
   int64_t line = 0;
   bool continues = false;  // whether this is a further sequence of the same chat or pair as the previous row

@@ -12,11 +12,13 @@
 #include "data/restart_tokens.h"
 #include "data/token_cache.h"
 #include "text/text_format.h"
+#include "vision/image.h"
 
 namespace braid::data {
 namespace {
 
 constexpr size_t kJobBytes = 128 << 10;
+constexpr size_t kRecordsWithImages = 32;
 // Up to this many rows are not cached: tokenizing them takes less time than hashing a large file.
 constexpr int64_t kFewRows = 10'000;
 
@@ -30,6 +32,37 @@ std::string stamp_of(std::span<const DataFile> files) {
   return stamp;
 }
 
+// The same for images, which may be missing.
+std::string stamp_of_images(const std::set<std::string>& paths) {
+  Hash hash;
+  for (const std::string& path : paths) {
+    std::error_code is_part_of_the_stamp;
+    hash.add(fmt::format("{} {};", std::filesystem::file_size(path, is_part_of_the_stamp),
+                         std::filesystem::last_write_time(path, is_part_of_the_stamp).time_since_epoch().count()));
+  }
+  return hash.hex();
+}
+
+const vision::Processor* processor_of(const text::TextFormat* text) {
+  return text != nullptr && text->images && text->images->processor ? &*text->images->processor : nullptr;
+}
+
+// Lets the tower find the rows' images. One that came as a data URL stays in the token file until it is needed.
+void index_images(const std::shared_ptr<const TokenFile>& file, vision::ImageIndex& index) {
+  for (int64_t row = 0; row < file->rows(); ++row) {
+    if (file->row(row).images.empty()) continue;
+    const Json images = Json::parse(file->images_of(row));
+    for (size_t place = 0; place < images.size(); ++place) {
+      vision::Image image = vision::Image::from_json(images[place]);
+      if (image.path.empty())
+        image.source = [file, row, place] {
+          return Json::parse(file->images_of(row))[place]["source"].get<std::string>();
+        };
+      index.keep(std::make_shared<const vision::Image>(std::move(image)));
+    }
+  }
+}
+
 bool can_be_cached(const DataRequest& request, const Inputs& inputs) {
   const auto is_file = [](const DataFile& file) {
     std::error_code reported_by_open;
@@ -39,8 +72,8 @@ bool can_be_cached(const DataRequest& request, const Inputs& inputs) {
   return (most == 0 || most > kFewRows) && std::ranges::all_of(inputs.files, is_file);
 }
 
-// Hashes everything that the tokens depend on, including this executable. File paths and the length limit are not part
-// of the key.
+// Hashes everything that the tokens depend on, including this executable. The length limit is not part of the key, and
+// nor are file paths, unless rows may name images beside them.
 std::string cache_key(const DataRequest& request, const Inputs& inputs, const text::TextFormat* text) {
   const auto& [reading, max_length, vocab_size, train_on, kind, system_prompt, drop_long_rows, alpaca_prompt,
                row_shapes, length_limit] = request;
@@ -73,6 +106,11 @@ std::string cache_key(const DataRequest& request, const Inputs& inputs, const te
     const File file(data.path, File::Mode::read);
     key.push_back(Hash().add(file, 0, file.size()).hex() + extension_of(data.name) + data.sheet);
   }
+  if (const vision::Processor* processor = processor_of(text)) {
+    key.push_back(processor->fingerprint);
+    for (int file = 0; file < std::ssize(inputs.files); ++file)
+      key.push_back(Hash().add(inputs.folder_of(file).native()).hex());
+  }
   for (const RowSlice& slice : inputs.slices) key.push_back(slice.text());
   return Hash().add(to_line(key)).hex();
 }
@@ -86,15 +124,22 @@ DataReport tokenize_all(const DataRequest& request, const Inputs& inputs, const 
                         TokenFileWriter& writer) {
   DataReport report;
   RowStream stream(request.reading, inputs);
+  std::vector<Path> folders(inputs.files.size());
+  for (int file = 0; file < std::ssize(folders); ++file) folders[file] = inputs.folder_of(file);
+  // A short row may name a large image, and those jobs should still be spread over the cores.
+  const size_t most_records = processor_of(text) != nullptr ? kRecordsWithImages : kJobBytes;
   const auto tokenize = [&](std::span<const FileRecord> records) {
     Tokenized done;
     for (const FileRecord& record : records) {
       stream.try_row(record, done.report, [&](Json row) {
-        tokenize_row(std::move(row), request, text, done.report, [&](StoredRow made) {
-          made.file = record.file;
-          made.line = record.line;
-          done.block.add(made);
-        });
+        tokenize_row(
+            std::move(row), request, text, done.report,
+            [&](StoredRow made) {
+              made.file = record.file;
+              made.line = record.line;
+              done.block.add(made);
+            },
+            folders[record.file]);
       });
     }
     return done;
@@ -110,7 +155,7 @@ DataReport tokenize_all(const DataRequest& request, const Inputs& inputs, const 
     std::vector<FileRecord> records;
     size_t bytes = 0;
     try {
-      while (more && bytes < kJobBytes) {
+      while (more && bytes < kJobBytes && records.size() < most_records) {
         std::optional<FileRecord> record = stream.next();
         more = record && (record->kind != Record::Kind::fault || request.reading.skip_bad_rows);
         if (!record) break;
@@ -128,6 +173,7 @@ DataReport tokenize_all(const DataRequest& request, const Inputs& inputs, const 
   log::status("");
   if (unreadable) std::rethrow_exception(unreadable);
   stream.finish(report);
+  report.image_stamp = stamp_of_images(report.image_files);
   return report;
 }
 
@@ -141,6 +187,10 @@ void refuse_if_empty(const LoadedData& data, const DataRequest& request) {
                      request.max_length);
   if (data.report.rows_too_long > 0)
     throw InputError("{}: drop_long_rows leaves no row, as max_length is {}", sources, request.max_length);
+  if (data.report.rows_truncated > 0 && data.report.images > 0) {
+    throw InputError("{}: every row's images and prompt fill max_length, {}. Raise it, or lower max_pixels", sources,
+                     request.max_length);
+  }
   const std::string cause =
       data.report.rows_truncated > 0
           ? fmt::format("raise max_length, as {} tokens end before anything that is trained", request.max_length)
@@ -173,7 +223,12 @@ LoadedData load_data(const DataRequest& request, const text::TextFormat* text) {
       if (cached && stamp != stamp_of(inputs->files))
         throw InputError("{}: changed while it was being read", fmt::join(inputs->sources, ", "));
     };
-    return ReadTokens{inputs, key, cached_tokens(key, write)};
+    const ReadTokens tokens{inputs, key, cached_tokens(key, write)};
+    // Which images the rows name is known only once they have been read. If one has changed, they are read again.
+    const DataReport report = DataReport::from_bytes(tokens.file->note());
+    const std::string image_stamp = stamp_of_images(report.image_files);
+    if (!cached || image_stamp == report.image_stamp) return tokens;
+    return ReadTokens{inputs, key + image_stamp, cached_tokens(key + image_stamp, write)};
   };
   const std::string request_key =
       to_line(Json::array({cache_key(request, Inputs(), text), reading.sources, reading.for_evaluation}));
@@ -183,6 +238,7 @@ LoadedData load_data(const DataRequest& request, const text::TextFormat* text) {
   LoadedData data{Dataset({request.group_size()}, inputs, file), DataReport::from_bytes(file->note())};
   refuse_if_empty(data, request);
   refuse_rows_past_limit(data.dataset, request);
+  if (data.report.images > 0) index_images(file, *text->images->index);
   return data;
 }
 
@@ -193,11 +249,14 @@ LoadedData retokenize(const Dataset& kept, const DataRequest& request, const tex
     const StoredRow row = kept.row(index);
     ++data.report.rows_read;
     try {
-      tokenize_row(kept.fields(index), request, text, data.report, [&](StoredRow made) {
-        made.file = row.file;
-        made.line = row.line;
-        data.dataset.add(made);
-      });
+      tokenize_row(
+          kept.fields(index), request, text, data.report,
+          [&](StoredRow made) {
+            made.file = row.file;
+            made.line = row.line;
+            data.dataset.add(made);
+          },
+          kept.inputs()->folder_of(row.file));
     } catch (const InputError& error) {
       throw InputError("{}: {}", kept.origin(index), error.what());
     }

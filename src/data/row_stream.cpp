@@ -116,6 +116,13 @@ std::string Inputs::origin(int file, int64_t line) const {
   return fmt::format("{}{}{}:{}", named.name, named.sheet.empty() ? "" : kSplitMark, named.sheet, line);
 }
 
+Path Inputs::folder_of(int file) const {
+  const Path& path = files[file].path;
+  std::error_code counts_as_a_pipe;
+  const bool is_file = std::filesystem::is_regular_file(path, counts_as_a_pipe) && !path.native().starts_with("/dev/");
+  return is_file ? std::filesystem::absolute(path).parent_path() : std::filesystem::current_path();
+}
+
 RowStream::RowStream(const ReadOptions& reading, const Inputs& inputs)
     : reading_(reading),
       inputs_(inputs),

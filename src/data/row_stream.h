@@ -44,6 +44,8 @@ struct Inputs {
   Inputs() = default;
   explicit Inputs(const ReadOptions& reading);
   std::string origin(int file, int64_t line) const;
+  // Returns what the paths in a file's rows are relative to: its folder, or for a pipe the working one.
+  Path folder_of(int file) const;
 };
 
 struct FileRecord : Record {

@@ -4,11 +4,21 @@
 
 #include <fmt/ranges.h>
 
+#include "base/specs/image_tokens.h"
+
 namespace braid::data {
 namespace {
 
 std::string decode_tokens(std::span<const int32_t> tokens, const text::Tokenizer* tokenizer) {
-  return tokenizer ? tokenizer->decode(tokens, false) : fmt::format("{}", fmt::join(tokens, " "));
+  if (tokenizer == nullptr) return fmt::format("{}", fmt::join(tokens, " "));
+  std::string text;
+  int64_t done = 0;
+  for (const ImageView& view : views_in(tokens)) {
+    text += fmt::format("{}⟨{} image tokens⟩", tokenizer->decode(tokens.subspan(done, view.begin - done), false),
+                        view.tokens());
+    done = view.end();
+  }
+  return text + tokenizer->decode(tokens.subspan(done), false);
 }
 
 // Returns the offset in `whole` at which the text of `first_tokens` ends. Decoding a span alone would lose its leading

@@ -37,11 +37,12 @@ void TokenBlock::add(const StoredRow& row) {
                       .tokens = static_cast<int32_t>(row.sample.tokens.size()),
                       .cut_off_tokens = static_cast<int32_t>(cut_off.tokens.size()),
                       .field_bytes = static_cast<int32_t>(row.fields.size()),
+                      .image_bytes = std::ssize(row.images),
                       .file = row.file,
                       .continues = row.continues ? 1 : 0,
                       .is_desirable = row.feedback.is_desirable ? 1 : 0});
   bytes_.append(as_text(row.sample.tokens)).append(as_text(row.sample.labels));
-  bytes_.append(as_text(cut_off.tokens)).append(as_text(cut_off.labels)).append(row.fields);
+  bytes_.append(as_text(cut_off.tokens)).append(as_text(cut_off.labels)).append(row.fields).append(row.images);
   bytes_.resize(round_up(std::ssize(bytes_), alignof(Entry)));
 }
 
@@ -112,12 +113,21 @@ StoredRow TokenFile::row(int64_t index) const {
   const auto* tokens =
       reinterpret_cast<const int32_t*>(touch(entry.offset, 2 * (count + cut) * sizeof(int32_t) + entry.field_bytes));
   const int32_t* cut_off = tokens + 2 * count;
+  const auto* fields = reinterpret_cast<const char*>(cut_off + 2 * cut);
   return {.sample = {.tokens = {tokens, count}, .labels = {tokens + count, count}},
-          .fields = {reinterpret_cast<const char*>(cut_off + 2 * cut), static_cast<size_t>(entry.field_bytes)},
+          .fields = {fields, static_cast<size_t>(entry.field_bytes)},
+          .images = {fields + entry.field_bytes, static_cast<size_t>(entry.image_bytes)},
           .file = entry.file,
           .line = entry.line,
           .continues = entry.continues != 0,
           .feedback = {.is_desirable = entry.is_desirable != 0, .cut_off = {{cut_off, cut}, {cut_off + cut, cut}}}};
+}
+
+std::string TokenFile::images_of(int64_t index) const {
+  const std::string_view mapped = row(index).images;
+  std::string images(mapped.size(), '\0');
+  file_.read_at(mapped.data() - mapped_, images.data(), std::ssize(images));
+  return images;
 }
 
 int64_t TokenFile::resident_bytes() const {

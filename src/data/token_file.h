@@ -6,9 +6,9 @@
 #include "base/hash.h"
 #include "data/dataset.h"
 
-// Tokenized rows in a file: each row's tokens and labels, those that were cut off, and its fields; an entry for each
-// row; a note; and a footer with their sizes and a checksum. Only the program that wrote one reads it, so the format
-// has no version.
+// Tokenized rows in a file: each row's tokens and labels, those that were cut off, its fields and its images; an entry
+// for each row; a note; and a footer with their sizes and a checksum. Only the program that wrote one reads it, so the
+// format has no version.
 namespace braid::data {
 
 // A block of rows in the file's layout.
@@ -26,6 +26,7 @@ class TokenBlock {
     int32_t tokens;
     int32_t cut_off_tokens;
     int32_t field_bytes;
+    int64_t image_bytes;
     int32_t file;
     int32_t continues;
     int32_t is_desirable;
@@ -61,6 +62,8 @@ class TokenFile {
 
   int64_t rows() const { return footer_.rows; }
   StoredRow row(int64_t index) const;
+  // Returns a copy of the row's `images`, which may be large, without making them resident.
+  std::string images_of(int64_t index) const;
   std::string note() const;
 
   // The most bytes that stay resident. Older pages are released, so that a large file does not count against

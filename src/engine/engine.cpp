@@ -1,12 +1,16 @@
 #include "engine/engine.h"
 
+#include <unistd.h>
+
 #include "backend/comm/messages.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/log.h"
 #include "engine/layout/costs.h"
 #include "engine/layout/layout.h"
 #include "engine/schedule/passes.h"
+#include "model/hf/tower_tensors.h"
 
 namespace braid::engine {
 namespace {
@@ -61,6 +65,37 @@ Engine::Engine(model::Pretrained opened, const EngineConfig& config, comm::World
   // Ranks may take very different times to load, and the barrier is the only collective with no timeout.
   comm::barrier(world.everyone());
   world.form(strategy.mesh, context.device(), strategy.uses(Tier::host) || strategy.uses(Tier::disk));
+}
+
+StepOutputs Engine::run(const Program& program, const StepInputs& inputs) {
+  constexpr int kTowerUnit = 1;
+  const model::TowerUse& tower = pretrained.tuning.tower;
+  if (tower.feed && strategy.stage_of(kTowerUnit) == stage()) {
+    // A tower that is trained needs each micro-batch's pixels again in backward.
+    const int uses = tower.is_tuned && inputs.objective != nullptr ? 2 : 1;
+    std::vector<ImageView> views;
+    for (const Batch& batch : inputs.micro_batches) {
+      for (int use = 0; use < uses; ++use)
+        std::ranges::transform(nn::view_rows_of(batch, {}), std::back_inserter(views), &nn::ViewRows::view);
+    }
+    if (!views.empty()) tower.feed->expect_views(views);
+  }
+  return execute(program, context, pretrained.model, store, world, inputs);
+}
+
+// Cached features must be bitwise those that this rank would compute, so the key has all that could change a rounding.
+void Engine::cache_image_features() {
+  const model::TowerUse& tower = pretrained.tuning.tower;
+  if (!tower.feed || tower.is_tuned) return;
+  const Json key{model::hash_of_tower(pretrained),
+                 std::filesystem::last_write_time("/proc/self/exe").time_since_epoch().count(),
+                 getuid(),
+                 context.device().type(),
+                 context.precision(),
+                 context.kernel_set().partial_rows != nullptr,
+                 ops::host_threads(),
+                 strategy.int8_weights};
+  tower.feed->cache.emplace(Hash().add(to_line(key)).hex());
 }
 
 Program Engine::backward_program(int micro_batches, Accumulation accumulation) const {

@@ -27,9 +27,7 @@ class Engine {
   Engine(model::Pretrained opened, const EngineConfig& config, comm::World& joined,
          const std::optional<data::RowProfile>& rows = std::nullopt);
 
-  StepOutputs run(const Program& program, const StepInputs& inputs) {
-    return execute(program, context, pretrained.model, store, world, inputs);
-  }
+  StepOutputs run(const Program& program, const StepInputs& inputs);
   StepCost dry_run(const Program& program, const StepInputs& inputs) const {
     return engine::dry_run(program, context, pretrained.model, store, world, inputs);
   }
@@ -45,7 +43,8 @@ class Engine {
   Program decode_program() const;
   Program gather_program() const;
   GeneratorLimits limits_for(const GenerationLoad& load) const {
-    return load.limits(strategy.mesh, max_sequences_, micro_batch_tokens, spec().longest_window());
+    return load.limits(strategy.mesh, max_sequences_, spec().pass_tokens(micro_batch_tokens, max_sequences_),
+                       spec().longest_window());
   }
 
   // Packs the dataset rows and returns this rank's micro-batches. Every rank gets the same number of micro-batches, and
@@ -54,6 +53,9 @@ class Engine {
   // Returns micro-batches that need at least as much memory as any that share_of() could make from such rows, given
   // row_cost().
   std::vector<Batch> worst_case_micro_batches(const data::RowProfile& rows) const;
+  // From now on, a frozen vision tower computes each view once, and keeps its features on disk.
+  void cache_image_features();
+
   data::RowCost row_cost() const { return sharing_.cost; }
   void set_row_cost(const data::RowCost& cost) { sharing_.cost = cost; }
 

@@ -53,7 +53,9 @@ std::optional<std::string> obtain_model_files(const Path& snapshot, Files files,
   if (is_adapter) obtain("braid_base.json");
   if (!obtain("config.json") && !is_adapter) return "config.json or adapter_config.json";
   if (try_read_json(snapshot / "config.json").contains("vision_config")) {
-    for (const char* file : {"preprocessor_config.json", "processor_config.json", "chat_template.json"}) obtain(file);
+    for (const char* file :
+         {"preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json", "chat_template.json"})
+      obtain(file);
   }
   if (files == Files::without_weights) return std::nullopt;
   if (is_adapter) {

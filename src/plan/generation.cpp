@@ -71,7 +71,8 @@ void Estimator::simulate_load(std::span<GenerationPlan> candidates, const engine
                               const LayoutConfig& layout, const Strategy& strategy, const ModelSpec& model) {
   const Mesh& mesh = strategy.mesh;
   const auto limits_of = [&](const GenerationPlan& candidate) {
-    return load.limits(mesh, *candidate.sequences, *layout.micro_batch_tokens, model.longest_window());
+    return load.limits(mesh, *candidate.sequences, model.pass_tokens(*layout.micro_batch_tokens, *candidate.sequences),
+                       model.longest_window());
   };
   const engine::GeneratorLimits max_limits = limits_of(candidates[0]);
   const int64_t decode_tokens = ceil_div(max_limits.sequences, mesh.stages);

@@ -10,6 +10,10 @@
 #include "text/prompt_defaults.h"
 #include "text/tokenizer.h"
 
+namespace braid::vision {
+struct ImageSupport;
+}
+
 namespace braid::text {
 
 // A model's tokenizer, chat template, special tokens and prompt defaults, as loaded from its folder.
@@ -23,6 +27,7 @@ struct TextFormat {
   PromptDefaults stored_defaults{};  // as stored with the model
   PromptDefaults defaults{};         // after the user's overrides
   std::string prompt_format = "auto";
+  std::shared_ptr<const vision::ImageSupport> images{};
 };
 
 // Overrides for the settings in the model's folder.

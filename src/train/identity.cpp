@@ -8,6 +8,7 @@
 #include "checkpoint/safetensors/weight_hash.h"
 #include "config/settings.h"
 #include "config/shareable.h"
+#include "model/hf/tower_tensors.h"
 
 namespace braid::train {
 namespace {
@@ -260,7 +261,7 @@ Identity identify(const config::Options& resolved, const model::Pretrained& pret
           .model = sampled_fingerprint(pretrained),
           .data = train_rows.fingerprint(),
           .config = pretrained.config_json,
-          .weight_files = checkpoint::hash_weight_files(pretrained.stored, everyone),
+          .weight_files = checkpoint::hash_weight_files(model::tensors_outside_tower(pretrained), everyone),
           .text_files = hash_text_files(pretrained.source),
           .data_files = std::move(data_files)};
 }

@@ -26,6 +26,7 @@
 #include "train/resolve.h"
 #include "train/teacher.h"
 #include "train/untrained_tokens.h"
+#include "train/vision.h"
 
 namespace braid::train {
 namespace {
@@ -294,6 +295,7 @@ PreparedJob prepare_job(const config::Settings& settings, const FirstStart& firs
       first.identity->options.value("max_length", Json()) == config::Options::kFallbackMaxLength)
     job.options.max_length = config::Options::kFallbackMaxLength;
   Json data_files = load_rows(job, pretrained);
+  add_tower_for(std::array<const data::Dataset*, 2>{&job.train_rows, &job.eval_rows}, job.options, pretrained);
   if (job.options.packing)
     job.options.global_batch_size = rows_in_packed_batch(settings.options(), everyone.size(), job.train_rows);
   start_rewards(job);
@@ -329,9 +331,13 @@ PreparedJob prepare_job_for_planning(const config::Settings& settings, int ranks
   PreparedJob prepared = open_job(settings, std::move(*source), model::open_for_planning, ranks);
   add_teacher(prepared, options, TeacherUse::planning, ranks);
   prepared.job.started = std::time(nullptr);
-  if (options.data.empty()) return prepared;
   Job& job = prepared.job;
+  if (options.data.empty()) {
+    add_tower_for({}, job.options, prepared.pretrained);
+    return prepared;
+  }
   load_rows(job, prepared.pretrained);
+  add_tower_for(std::array<const data::Dataset*, 2>{&job.train_rows, &job.eval_rows}, job.options, prepared.pretrained);
   if (options.packing) job.options.global_batch_size = rows_in_packed_batch(options, ranks, job.train_rows);
   return prepared;
 }

@@ -191,6 +191,7 @@ plan::Problem problem_of(const PreparedJob& prepared, plan::Machine machine, ops
     if (load) inference::check_length_limit(*problem.pretrained, load->context());
   }
   problem.data_bytes = job.train_rows.memory_bytes() + job.eval_rows.memory_bytes();
+  if (pretrained.config.tower) problem.data_bytes += pretrained.tuning.tower.feed->most_bytes();
   problem.saves_while_training =
       checkpoints_written(job) > 1 || options.snapshot_steps > 0 || options.load_best_model_at_end;
   if (const Path tokenizer = pretrained.source.file("tokenizer.json"); std::filesystem::exists(tokenizer))

@@ -144,6 +144,7 @@ Json prepare_session(engine::Session& session, const Job& job) {
   engine::Engine& engine = session.engine();
   if (engine.world.is_first()) verify_programs(engine.spec(), engine.strategy);
   session.prepare_to_train();
+  engine.cache_image_features();
   const engine::StepCost cost = worst_step(session, job);
   reserve_memory(session, cost);
   Json plan = layout_of(engine);

@@ -1,6 +1,7 @@
 """Runs each fuzzer, seeded with cases from the other tests. Run it as ./dev fuzz."""
 
 import io
+import itertools
 import json
 import os
 import re
@@ -12,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import xlsxwriter
+from PIL import ExifTags, Image
 
 from tests.data.test_data_files import BAD_FILES, SAVED_AS
 from tests.support.tokenizers import FAMILIES, SENTENCES, tokenizer_json
@@ -97,7 +99,18 @@ def gguf_seeds():
         yield header + bytes(-len(header) % 32) + struct.pack("<2f", 1, 1)
 
 
+def image_seeds():
+    turned = Image.Exif()
+    turned[ExifTags.Base.Orientation] = 6
+    modes = dict(png=["RGB", "RGBA", "LA", "P", "1", "I;16"], jpeg=["RGB", "L", "CMYK"], webp=["RGB", "RGBA"])
+    for kind in modes:
+        for mode, options in itertools.product(modes[kind], [{}, dict(exif=turned, progressive=True, lossless=True)]):
+            Image.linear_gradient("L").resize((17, 9)).convert(mode).save(file := io.BytesIO(), kind, **options)
+            yield file.getvalue()
+
+
 SEEDS = {
+    "image": image_seeds,
     "gguf": gguf_seeds,
     "workbook": workbook_seeds,
     "jinja": jinja_seeds,

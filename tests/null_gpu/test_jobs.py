@@ -14,6 +14,7 @@ from bench.null_gpu import Log
 from tests.support.processes import ending, free_port, running
 from tests.support.programs import ROOT, command, json_lines, write_rows
 from tests.support.server import serving
+from tests.support.variants import YARN
 
 EXPERTS = dict(model_type="qwen3_moe", num_experts=24, num_experts_per_tok=2, moe_intermediate_size=64)
 HYBRIDS = dict(
@@ -63,7 +64,10 @@ def test_other_ways_to_compute(options, kernel, job, card):
     [
         (dict(model_type="gemma2", attn_logit_softcapping=50.0, query_pre_attn_scalar=128), "tiled_attention_kernel"),
         (dict(model_type="gemma4_text", head_dim=256, global_head_dim=512, hidden_size_per_layer_input=0), "cutlassB"),
-        (dict(model_type="gpt_oss", head_dim=64, num_local_experts=24, num_experts_per_tok=2), "flash_bwd"),
+        (
+            dict(model_type="gpt_oss", head_dim=64, num_local_experts=24, num_experts_per_tok=2, rope_parameters=YARN),
+            "flash_bwd",
+        ),
     ],
     ids=["softcap", "heads-of-512", "sinks"],
 )

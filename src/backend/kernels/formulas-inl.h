@@ -63,14 +63,15 @@ BRAID_FORMULA VecPair factors_of(Activation activation, Vec gate, Vec up) {
   return {IfThenElse(Lt(limit, gate), limit, gate), IfThenElse(Lt(limit, Abs(up)), CopySign(limit, up), up) + splat(1)};
 }
 
-// Under a squared ReLU, one projection is both the gate and the up projection.
+// With no gate, one projection is both the gate and the up projection.
 BRAID_FORMULA Vec gated(Activation activation, Vec gate, Vec up) {
   if (activation.kind == Activation::squared_relu) return Max(gate, splat(0)) * up;
+  if (activation.kind == Activation::ungated_gelu_tanh) return gate * sigmoid(sigmoid_argument(activation, gate).first);
   const VecPair factors = factors_of(activation, gate, up);
   return factors.first * sigmoid(sigmoid_argument(activation, factors.first).first) * factors.second;
 }
 
-// In a squared ReLU, `gate` is the whole gradient of the one projection.
+// With no gate, `gate` is the whole gradient of the one projection.
 struct GatedGradients {
   Vec gate;
   Vec up;
@@ -86,8 +87,10 @@ BRAID_FORMULA GatedGradients gated_gradients(Activation activation, Vec gradient
   const VecPair argument = sigmoid_argument(activation, factors.first);
   const Vec gate_sigmoid = sigmoid(argument.first);
   const Vec passed = gradient * gate_sigmoid;
-  const Vec of_gate = passed * factors.second * MulAdd(argument.second, splat(1) - gate_sigmoid, splat(1));
+  const Vec slope = MulAdd(argument.second, splat(1) - gate_sigmoid, splat(1));
   const Vec of_up = passed * factors.first;
+  if (activation.kind == Activation::ungated_gelu_tanh) return {passed * slope, of_up, of_up};
+  const Vec of_gate = passed * factors.second * slope;
   if (activation.kind != Activation::clamped_swiglu) return {of_gate, of_up, of_up * up};
   const Vec limit = splat(activation.limit);
   return {IfThenElse(Lt(limit, gate), splat(0), of_gate), IfThenElse(Lt(limit, Abs(up)), splat(0), of_up),

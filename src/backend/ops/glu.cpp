@@ -37,6 +37,7 @@ std::pair<Tensor, Tensor> gate_and_up(Activation activation, const Tensor& both)
 
 // Returns what multiplies the activated gate.
 Tensor up_factor(Activation activation, const Tensor& up) {
+  if (activation == Activation::ungated_gelu_tanh) return up.new_ones({});
   return activation.kind == Activation::clamped_swiglu ? upcast(up).clamp(-activation.limit, activation.limit) + 1 : up;
 }
 

@@ -207,7 +207,9 @@ Outputs try_glu(CaseInputs& inputs) {
   const Tensor alternating = inputs({9, 640});
   const Outputs out{glu(inputs.context, Activation::gelu_tanh, gate_up),
                     glu(inputs.context, Activation::silu, gate_up, routing_weights),
-                    glu(inputs.context, Activation::squared_relu, gate_up), glu(inputs.context, clamped, alternating)};
+                    glu(inputs.context, Activation::squared_relu, gate_up),
+                    glu(inputs.context, Activation::ungated_gelu_tanh, gate_up),
+                    glu(inputs.context, clamped, alternating)};
   glu_backward(inputs.context, clamped, inputs({9, 320}), alternating);
   glu_backward(inputs.context, Activation::silu, inputs({9, 320}), gate_up, routing_weights);
   return {out[0], out[1], out[2], out[3], gate_up, routing_weights, alternating};

@@ -115,17 +115,19 @@ void rms_norm_backward(Context& context, const Tensor& gradient, const Tensor& x
 
 Tensor rope_cos_sin(Context& context, const RopeFrequencies& frequencies, const std::vector<int64_t>& positions,
                     const std::vector<int64_t>& sequence_lengths) {
-  const Tensor on_device = context.upload(positions);
+  const Tensor on_device = context.upload(positions).view({-1, frequencies.axes.empty() ? 1 : 3});
+  const Tensor by_frequency =
+      frequencies.axes.empty() ? on_device : gather_columns(context, on_device, context.upload(frequencies.axes));
   const Tensor inverse_frequencies = frequencies_of_tokens(context, frequencies, sequence_lengths);
   const Tensor cos_sin = context.empty({on_device.size(0), 2, inverse_frequencies.size(-1)});
   if (!context.dry()) {
     // Computed in fp32, as in the models' training: at long positions its rounding is part of what they learnt.
-    cos_sin.copy_(on_device.view({-1, 1, 1})).mul_(inverse_frequencies);
+    cos_sin.copy_(by_frequency.unsqueeze(1)).mul_(inverse_frequencies);
     cos_sin.select(1, 0).cos_();
     cos_sin.select(1, 1).sin_();
     cos_sin.mul_(frequencies.amplitude);
     if (frequencies.growth != 0) {
-      const Tensor periods = upcast(on_device.floor_divide(frequencies.growth_period));
+      const Tensor periods = upcast(on_device.select(1, 0).floor_divide(frequencies.growth_period));
       cos_sin.mul_(periods.log1p().mul_(frequencies.growth).add_(1).view({-1, 1, 1}));
     }
   }

@@ -20,7 +20,8 @@ void rms_norm_backward(Context& context, const Tensor& gradient, const Tensor& x
                        const Destination& weight_gradient, const Tensor& residual = {});
 
 // Returns each token's cosines and then its sines, as [tokens, rotated size]. `sequence_lengths` has the length of each
-// token's whole sequence, and is read only if the frequencies depend on that.
+// token's whole sequence, and is read only if the frequencies depend on that. If they have axes, a token has three
+// positions.
 Tensor rope_cos_sin(Context& context, const RopeFrequencies& frequencies, const std::vector<int64_t>& positions,
                     const std::vector<int64_t>& sequence_lengths);
 

@@ -9,20 +9,19 @@ using kernels::AttentionTile;
 class Tiles {
  public:
   Tiles(Context& context, const AttentionMask& mask, int64_t AttentionSpan::* count) {
-    std::vector<int64_t> fields;
+    std::vector<AttentionTile> tiles;
     for (const AttentionSpan& span : mask.spans) {
-      for (int64_t first = 0; first < span.*count; first += kernels::kAttentionTile)
-        fields.insert(fields.end(), {span.query_begin, span.queries, span.key_begin, span.keys, first});
+      for (int64_t first = 0; first < span.*count; first += kernels::kAttentionTile) tiles.push_back({span, first});
     }
-    fields_ = context.upload(fields);
+    bytes_ = context.upload_bytes<AttentionTile>(tiles);
   }
 
   std::span<const AttentionTile> view() const {
-    return {static_cast<const AttentionTile*>(fields_.const_data_ptr()), fields_.nbytes() / sizeof(AttentionTile)};
+    return {static_cast<const AttentionTile*>(bytes_.const_data_ptr()), bytes_.nbytes() / sizeof(AttentionTile)};
   }
 
  private:
-  Tensor fields_;
+  Tensor bytes_;
 };
 
 AttentionOutput tiled_forward(Context& context, const Qkv& qkv, const AttentionMask& mask) {

@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "base/specs/image_tokens.h"
+
 namespace braid {
 
 // The KV cache is allocated in pages of this many tokens.
@@ -32,10 +34,11 @@ struct SlidingPages {
 struct Segment {
   int64_t begin = 0;
   int64_t length = 0;
-  int64_t first_position = 0;   // the number of earlier tokens: in its prefixes, or already decoded
-  int64_t sample = -1;          // the dataset row that ends in this segment, which no other row then shares
-  int64_t prefix = -1;          // an earlier segment that this one continues, and that may continue another
-  int64_t sequence_length = 0;  // the length of its whole sequence, if that goes on after this segment
+  int64_t first_position = 0;      // the number of earlier tokens: in its prefixes, or already decoded
+  int64_t sample = -1;             // the dataset row that ends in this segment, which no other row then shares
+  int64_t prefix = -1;             // an earlier segment that this one continues, and that may continue another
+  int64_t sequence_length = 0;     // the length of its whole sequence, if that goes on after this segment
+  std::vector<ImageView> views{};  // those of its sequence that start before its end
   // When generating:
   int adapter = 0;               // which served LoRA adapter, counting from 1
   std::vector<int32_t> pages{};  // the KV cache pages of the whole sequence so far
@@ -66,7 +69,7 @@ struct Label {
 
 // The tokens of one forward pass, packed end to end with no padding. A row is one token.
 struct Batch {
-  std::vector<int64_t> tokens;
+  std::vector<int64_t> tokens;  // an image's are 0, since the tower replaces their embeddings
   std::vector<int64_t> positions;
   std::vector<Segment> segments;
   std::vector<int64_t> scored_rows;  // the indices of the tokens that the LM head runs on, once for each label
@@ -97,10 +100,18 @@ struct Batch {
     segment.begin = rows();
     segment.length = static_cast<int64_t>(ids.size());
     segments.push_back(segment);
-    tokens.insert(tokens.end(), ids.begin(), ids.end());
+    for (const int32_t id : ids) tokens.push_back(is_image_token(id) ? 0 : id);
     for (int64_t i = 0; i < segment.length; ++i) positions.push_back(segment.first_position + i);
     Label label{segment.sample, 0};
     add_labels(segment.begin, next, label);
+  }
+
+  // Appends `count` tokens of a sequence, from the segment's first position on, and scores none.
+  void add_part(std::span<const int32_t> sequence, int64_t count, Segment segment) {
+    segment.sequence_length = std::ssize(sequence);
+    segment.views = views_in(sequence);
+    std::erase_if(segment.views, [&](const ImageView& view) { return view.begin >= segment.first_position + count; });
+    add(sequence.subspan(segment.first_position, count), {}, segment);
   }
 
   // Scores the tokens from `first_row` on whose `next` is not negative. `label` is the first one's, and is advanced.

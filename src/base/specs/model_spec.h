@@ -105,7 +105,7 @@ struct MixerSpec {
 
 enum class UnitKind {
   embedding,  // reads only the batch, so its backward needs no weights and saves no memory worth offloading
-  inputs,     // computes, from the embeddings, what the blocks read beside the hidden states
+  inputs,     // computes, from the embeddings, what the blocks read: images' features, or per-layer inputs
   block,
   head,  // gets its gradient from the objective, and does its work in backward
 };
@@ -133,6 +133,8 @@ struct ModelSpec {
   std::vector<GroupSpec> groups;
   std::vector<UnitSpec> units;
   int64_t experts = 0;  // the number of experts in each MoE unit
+  // If an image's tokens see each other both ways, the most that one view has. One forward pass must take them all.
+  int64_t whole_view_tokens = 0;
 
   // Matches each unit's inputs to earlier outputs, and sets what the units between them pass on.
   void connect();
@@ -142,6 +144,11 @@ struct ModelSpec {
   int64_t most_sequence_ranks() const;
   bool is_recurrent() const;       // whether any mixer has a state
   int64_t longest_window() const;  // 0 if no mixer has a sliding window
+
+  // Returns a generator's tokens in one pass, raised so that a view fits beside a token of every sequence.
+  int64_t pass_tokens(int64_t wanted, int64_t sequences) const {
+    return whole_view_tokens > 0 ? std::max(wanted, whole_view_tokens + sequences) : wanted;
+  }
 
   int64_t blocks() const { return std::ranges::count(units, UnitKind::block, &UnitSpec::kind); }
   int64_t routing_units() const { return std::ranges::count(units, true, &UnitSpec::routes); }

@@ -23,6 +23,7 @@ struct Activation {
     silu,
     gelu_tanh,
     squared_relu,
+    ungated_gelu_tanh,
     // gpt-oss's (up + 1) gate sigmoid(alpha gate), with the gate clamped from above and the up projection on both
     // sides. Its gates and up projections alternate, where the others have all the gates first.
     clamped_swiglu,
@@ -40,9 +41,9 @@ struct Activation {
   float limit;
 };
 
-// A squared ReLU applies to the up projection itself, and its MLP has no gate.
+// An activation with no gate applies to the up projection itself.
 constexpr int64_t projections_into(Activation activation) {
-  return activation == Activation::squared_relu ? 1 : 2;
+  return activation == Activation::squared_relu || activation == Activation::ungated_gelu_tanh ? 1 : 2;
 }
 
 // What a gate passes through before it multiplies a value.
@@ -83,6 +84,8 @@ struct RopeFrequencies {
   // If not 0, the amplitude at a position is also multiplied by 1 + growth ln(1 + floor(position / growth_period)).
   float growth = 0;
   int64_t growth_period = 0;
+  // If not empty, a position has three axes (time, row and column), and this says which one each frequency turns by.
+  std::vector<int64_t> axes{};
 
   int64_t rotated_size() const { return 2 * std::ssize(radians_per_token); }
   bool depends_on_length() const { return !long_radians_per_token.empty(); }

@@ -32,7 +32,11 @@ KeyTable dataset_info_keys() {
           if (!std::set<std::string>{"messages", "conversations", "conversation"}.contains(key.text()))
             key.add_to("columns", key.text(), "messages");
         }},
-       {"images videos audios", unsupported("Braid trains on text only")}}};
+       {"images",
+        [](const Key& key) {
+          if (key.text() != "images" && key.text() != "image") key.add_to("columns", key.text(), "images");
+        }},
+       {"videos audios", unsupported("Braid takes no audio or video")}}};
   const KeyTable tags{kFactory,
                       {{"role_tag", names_for("role")},
                        {"content_tag", names_for("content")},
@@ -177,7 +181,8 @@ KeyTable llamafactory() {
           {"use_fast_tokenizer resize_vocab cache_dir", ignored(kAny, kOwnLoading)},
           {"overwrite_cache preprocessing_* streaming buffer_size", ignored(kAny, kOwnReading)},
           {"plot_loss include_effective_tokens_per_second", ignored(kSwitch, kOwnLogs)},
-          {"image_m??_pixels video_m??_pixels", ignored(kNumber, "the rows are text")},
+          {"image_m??_pixels video_m??_pixels",
+           ignored(kNumber, "the model's own processor resizes images, within max_pixels")},
       },
       true};
   return own.then(trainer());

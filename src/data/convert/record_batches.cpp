@@ -7,6 +7,7 @@
 #include <arrow/ipc/reader.h>
 #include <arrow/record_batch.h>
 #include <arrow/scalar.h>
+#include <arrow/util/base64.h>
 #include <arrow/util/key_value_metadata.h>
 #include <arrow/util/utf8.h>
 #include <arrow/visit_array_inline.h>
@@ -56,11 +57,15 @@ struct Element {
   // pandas writes a missing value as NaN.
   static Json real(double number) { return std::isfinite(number) ? Json(number) : Json(); }
 
-  // Binary data such as an image becomes its size. It must not make the row unreadable, as its column may be ignored.
+  // An image becomes a data URL, and other binary data its size. It must not make the row unreadable, as its column may
+  // be ignored.
   template <OfBytes Array>
   Json of(const Array& array) const {
     const std::string_view bytes = array.GetView(index);
     const bool is_text = arrow::is_string(array.type_id()) || arrow::util::ValidateUTF8(bytes);
+    const bool is_webp = bytes.starts_with("RIFF") && bytes.size() > 8 && bytes.substr(8).starts_with("WEBP");
+    const bool is_image = is_webp || bytes.starts_with("\x89PNG") || bytes.starts_with("\xFF\xD8\xFF");
+    if (is_image && bytes.size() <= kMaxRowBytes / 2) return "data:;base64," + arrow::util::base64_encode(bytes);
     return is_text ? Json(bytes) : Json{{"bytes", bytes.size()}};
   }
 

@@ -4,11 +4,30 @@
 #include <utility>
 
 #include "base/error.h"
+#include "data/formats/row_images.h"
 
 namespace braid::data {
+namespace {
+
+// Idefics3's template would drop a message whose content is a string.
+bool reads_only_parts(const text::ChatTemplate& chat_template) {
+  if (chat_template.source().find("<image>") == std::string::npos) return false;
+  constexpr std::string_view kTrial = "braid_trial";
+  const Json messages = Json::array({Json{{"role", "user"}, {"content", kTrial}}});
+  try {
+    return chat_template.render(messages, nullptr, false, {}).find(kTrial) == std::string::npos;
+  } catch (const InputError&) {
+    return true;
+  }
+}
+
+}  // namespace
 
 ChatRenderer::ChatRenderer(const text::ChatTemplate& chat_template, const Conversation& chat)
-    : template_(chat_template), chat_(chat), tags_(text::reasoning_tags_of(chat_template)) {
+    : template_(chat_template),
+      chat_(chat),
+      tags_(text::reasoning_tags_of(chat_template)),
+      writes_parts_(has_images(chat) || reads_only_parts(chat_template)) {
   if (!chat.variables.is_null()) chat_template.check_variables(chat.variables);
   wrapped_tools_ = wrap_tools_if_needed();
   const bool has_calls = std::ranges::any_of(chat.turns, [](const Turn& turn) { return !turn.tool_calls.empty(); });
@@ -82,6 +101,9 @@ Json ChatRenderer::messages(std::span<const Turn> turns) const {
   for (const Turn& turn : turns) {
     text::CompletionParts parts = parts_of(turn);
     Json message = {{"role", turn.role}, {"content", std::move(parts.answer)}};
+    // As in TRL, all the text of a chat with images is in parts, since some of these models' templates read only those.
+    if (!turn.images.empty() || (writes_parts_ && turn.role != "tool"))
+      message["content"] = parts_with_images(message["content"].get<std::string>());
     if (!parts.reasoning.empty()) {
       // Each family's template reads one of these.
       for (const char* key : {"reasoning_content", "thinking", "reasoning"}) message[key] = parts.reasoning;
@@ -99,7 +121,8 @@ Json ChatRenderer::messages(std::span<const Turn> turns) const {
 std::string ChatRenderer::render_with(const Json& offered, std::span<const Turn> turns,
                                       bool add_generation_prompt) const {
   try {
-    return template_.render(messages(turns), offered, add_generation_prompt, chat_.variables);
+    return with_expanded_images(template_.render(messages(turns), offered, add_generation_prompt, chat_.variables),
+                                turns);
   } catch (const InputError& error) {
     throw InputError("field {}: {}", chat_.field, error.what());
   }

@@ -33,6 +33,7 @@ class ChatRenderer {
   const text::ChatTemplate& template_;
   const Conversation& chat_;
   const text::ReasoningTags& tags_;
+  bool writes_parts_;
   Json wrapped_tools_;  // null if the template takes the chat's tools as they are
   bool arguments_as_text_ = false;
   std::string text_;

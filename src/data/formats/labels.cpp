@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "data/formats/chat_labels.h"
 #include "data/formats/field.h"
+#include "data/formats/row_images.h"
 #include "text/text_format.h"
 
 namespace braid::data {
@@ -65,7 +66,12 @@ std::vector<LabelledTokens> label_chat(const Conversation& chat, const text::Tex
     for (const AnswerSpan& answer : sequence.answers) report.stop_ids.insert(answer.end_of_turn);
     std::ranges::move(label_sequence(sequence, format.tokenizer, every_token), std::back_inserter(rows));
   }
-  for (LabelledTokens& row : rows) row.field = chat.field;
+  for (LabelledTokens& row : rows) {
+    row.field = chat.field;
+    identify_image_tokens(row.tokens, chat, format);
+    for (const ImageView& view : views_in(row.tokens))
+      std::fill_n(row.labels.begin() + view.begin, view.tokens(), kNoLabel);
+  }
   if (is_scored_whole && rows.size() > 1) {
     throw InputError(
         "field {}: {} is scored as one sequence, but the chat template writes its earlier answers "

@@ -48,8 +48,8 @@ std::vector<LabelledTokens> cut_to_length(std::vector<LabelledTokens> sequences,
   }
   for (LabelledTokens& sequence : sequences) {
     if (!is_long(sequence)) continue;
-    sequence.tokens.resize(request.max_length);
-    sequence.labels.resize(request.max_length);
+    sequence.tokens.resize(before_divided_image(sequence.tokens, request.max_length));
+    sequence.labels.resize(sequence.tokens.size());
   }
   const size_t emptied =
       std::erase_if(sequences, [](const LabelledTokens& sequence) { return labels_in({&sequence, 1}) == 0; });

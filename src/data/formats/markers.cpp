@@ -23,6 +23,12 @@ Turn Markers::stand_in(const Turn& turn, size_t index) {
   const std::string_view content = turn.content;
   if (turn.is_answer()) {
     marked.content = replace_around_think_tags(content, index);
+  } else if (!turn.images.empty()) {
+    marked.content.clear();
+    for (bool is_first = true; const auto piece : content | std::views::split(kImageMark)) {
+      if (!std::exchange(is_first, false)) marked.content += kImageMark;
+      marked.content += replace({piece.begin(), piece.end()}, {index, Kind::content});
+    }
   } else if (content.starts_with(kOpenResponse) && content.ends_with(kCloseResponse)) {
     // Qwen3's template treats this as a tool's turn, and keeps the reasoning before it.
     marked.content = fmt::format("{}{}{}", kOpenResponse, add({index, Kind::content}), kCloseResponse);

@@ -27,14 +27,6 @@ Field fields_for_prompt_rule(const Json& row) {
   return Field(std::move(fields));
 }
 
-Conversation as_exchange(PlainText plain, bool has_answer) {
-  Conversation chat{.field = plain.field, .prompt_turns = 1};
-  chat.turns.push_back({.field = "prompt", .role = "user", .content = std::move(plain.prompt)});
-  if (has_answer)
-    chat.turns.push_back({.field = plain.field, .role = "assistant", .content = std::move(plain.completion)});
-  return chat;
-}
-
 }  // namespace
 
 PromptRule::PromptRule(const text::TextFormat* text, Json& row) : text_(text) {
@@ -60,6 +52,7 @@ std::optional<PlainText> PromptRule::in_alpaca_template(const Conversation& chat
   if (instruction_.empty() || fold_name(question.field) != "instruction" || !is_one_exchange || !chat.tools.is_null() ||
       !question.content.starts_with(instruction_))
     return std::nullopt;
+  if (!question.images.empty()) throw InputError("alpaca_prompt has no place for an image");
   const size_t input_begins = std::min(instruction_.size() + 1, question.content.size());
   return PlainText{.field = chat.field,
                    .prompt = text::alpaca_prompt(instruction_, question.content.substr(input_begins)),
@@ -92,6 +85,14 @@ Row PromptRule::apply(Row row, bool has_answer, DataReport& report) const {
     }
   }
   return row;
+}
+
+Conversation as_exchange(PlainText plain, bool has_answer) {
+  Conversation chat{.field = plain.field, .prompt_turns = 1};
+  chat.turns.push_back({.field = "prompt", .role = "user", .content = std::move(plain.prompt)});
+  if (has_answer)
+    chat.turns.push_back({.field = plain.field, .role = "assistant", .content = std::move(plain.completion)});
+  return chat;
 }
 
 bool is_user_turn(const text::TextFormat& text, std::string_view prompt) {

@@ -36,4 +36,7 @@ bool is_user_turn(const text::TextFormat& text, std::string_view prompt);
 // Returns the defaults that an export needs in order to prompt the model as the rows in this report did.
 text::PromptDefaults defaults_after_training(const text::TextFormat& text, const DataReport& report);
 
+// Returns the prompt as a user turn, and with `has_answer` the completion as the reply.
+Conversation as_exchange(PlainText plain, bool has_answer);
+
 }  // namespace braid::data

@@ -6,6 +6,7 @@
 #include "data/formats/chat_renderer.h"
 #include "data/formats/pairs.h"
 #include "data/formats/prompt_rule.h"
+#include "data/formats/row_images.h"
 #include "data/formats/row_parts.h"
 #include "data/formats/turns.h"
 
@@ -79,7 +80,9 @@ Json Prompt::for_rewards(const Json& row, const text::TextFormat& format) const 
   if (const auto* plain = std::get_if<PlainText>(&asked); plain != nullptr && !has_added_turn) return plain->prompt;
   const std::vector<Turn>& turns = std::get<Conversation>(has_added_turn ? prompted : asked).turns;
   Json messages = Json::array();
-  for (const Turn& turn : turns) messages.push_back({{"role", turn.role}, {"content", turn.content}});
+  for (const Turn& turn : turns)
+    messages.push_back(
+        {{"role", turn.role}, {"content", turn.images.empty() ? Json(turn.content) : parts_with_images(turn.content)}});
   // A row's own messages keep all their keys. They are the last turns, after any system turn or history.
   const Json* given = find_member(row, "prompt");
   if (given == nullptr || !given->is_array() || given->empty()) return messages;
@@ -134,8 +137,10 @@ std::vector<int32_t> plain_prompt_tokens(const text::TextFormat& format, std::st
 std::vector<int32_t> chat_prompt_tokens(const text::TextFormat& format, const Conversation& chat,
                                         std::string_view answer_start) {
   if (!format.chat_template) throw InputError("the model has no chat template; name a file with one in chat_template");
-  return format.tokenizer.ids_of(
-      ChatRenderer(*format.chat_template, chat).render(chat.turns, true).append(answer_start));
+  std::vector<int32_t> tokens =
+      format.tokenizer.ids_of(ChatRenderer(*format.chat_template, chat).render(chat.turns, true).append(answer_start));
+  identify_image_tokens(tokens, chat, format);
+  return tokens;
 }
 
 }  // namespace braid::data

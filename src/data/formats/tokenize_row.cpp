@@ -9,6 +9,7 @@
 #include "data/formats/pairs.h"
 #include "data/formats/prompt_rule.h"
 #include "data/formats/prompts.h"
+#include "data/formats/row_images.h"
 #include "data/formats/row_shapes.h"
 #include "data/formats/unpaired.h"
 #include "data/formats/unread_columns.h"
@@ -39,10 +40,12 @@ struct JudgedCompletion {
   bool is_desirable;
 };
 
-// Returns the tokens past max_length, but no more of them than could fit after another prompt.
+// Returns the tokens past max_length, but no more of them than could fit after another prompt, and no image.
 LabelledTokens cut_off_end(const LabelledTokens& sequence, int64_t max_length) {
   const int64_t begin = std::min(max_length, std::ssize(sequence.tokens));
-  const int64_t end = std::min(2 * max_length, std::ssize(sequence.tokens));
+  const int64_t first_image =
+      std::find_if(sequence.tokens.begin() + begin, sequence.tokens.end(), is_image_token) - sequence.tokens.begin();
+  const int64_t end = std::max(begin, std::min({2 * max_length, std::ssize(sequence.tokens), first_image}));
   return {.tokens = {sequence.tokens.begin() + begin, sequence.tokens.begin() + end},
           .labels = {sequence.labels.begin() + begin, sequence.labels.begin() + end}};
 }
@@ -50,14 +53,18 @@ LabelledTokens cut_off_end(const LabelledTokens& sequence, int64_t max_length) {
 struct RowTokenizer {
   const DataRequest& request;
   const text::TextFormat* text;
+  const Path& folder;
+  std::set<std::string>& image_files;
+  std::vector<TurnImage> image_column;
   DataReport report{};
+  std::map<std::string, TurnImage> opened{};  // by field
 
   std::vector<LabelledTokens> answer(Json row) {
     row = in_chosen_shape(std::move(row));
     const PromptRule rule(text, row);
     Row shaped = rule.uses_alpaca() ? recognise_with_alpaca_prompt(row) : recognise_row(row);
     account_for(std::move(row), {&shaped, 1}, rule);
-    shaped = rule.with_answer(std::move(shaped), report);
+    shaped = rule.with_answer(with_opened_images(std::move(shaped)), report);
     const auto* plain = std::get_if<PlainText>(&shaped);
     const bool is_running_text = plain != nullptr && plain->prompt.empty();
     std::vector<LabelledTokens> sequences = labelled(std::move(shaped));
@@ -74,7 +81,7 @@ struct RowTokenizer {
     std::array<Row, 2> read = recognise_pair(row);
     account_for(std::move(row), read, rule);
     auto& [chosen, rejected] = read;
-    for (Row* side : {&chosen, &rejected}) *side = rule.with_answer(std::move(*side), report);
+    for (Row* side : {&chosen, &rejected}) *side = rule.with_answer(with_opened_images(std::move(*side)), report);
     const bool is_plain = std::holds_alternative<PlainText>(chosen);
     std::vector sides{labelled(std::move(chosen))[0], labelled(std::move(rejected))[0]};
     if (is_plain) label_from_same_token(std::span(sides).first<2>());
@@ -97,7 +104,8 @@ struct RowTokenizer {
 
     std::vector<JudgedCompletion> completions;
     for (size_t side = 0; side < read.size(); ++side) {
-      std::vector<LabelledTokens> sequences = labelled(rule.with_answer(std::move(read[side]), report));
+      std::vector<LabelledTokens> sequences =
+          labelled(rule.with_answer(with_opened_images(std::move(read[side])), report));
       LabelledTokens cut_off = cut_off_end(sequences[0], request.max_length);
       DataReport of_side;
       sequences = cut_to_length(std::move(sequences), request, of_side);
@@ -116,15 +124,50 @@ struct RowTokenizer {
     const PromptRule rule(text, row);
     Row read = recognise_prompt(row).asked;
     account_for(in_chosen_shape(std::move(row)), {&read, 1}, rule);
-    const Row asked = rule.without_answer(std::move(read), report);
+    const Row asked = rule.without_answer(with_opened_images(std::move(read)), report);
     if (text == nullptr)
       throw InputError("the model has no tokenizer.json, and a reward needs the text of its answers");
     const std::vector<int32_t> tokens = prompt_tokens(*text, asked);
     if (tokens.empty()) throw InputError("the prompt has no tokens");
     check_ids(tokens, "prompt", request.vocab_size);
+    refuse_image_token(tokens, "prompt");
     report.prompts_too_long = std::ssize(tokens) > request.max_length ? 1 : 0;
     if (report.prompts_too_long > 0) return {};
     return {{.tokens = tokens, .labels = std::vector(tokens.size(), kNoLabel)}};
+  }
+
+  // The two sides of a pair have the same images, which are opened once.
+  Row with_opened_images(Row row) {
+    row = with_images(std::move(row), image_column);
+    auto* chat = std::get_if<Conversation>(&row);
+    if (chat == nullptr) return row;
+    for (Turn& turn : chat->turns) {
+      for (TurnImage& part : turn.images) {
+        if (const auto found = opened.find(part.field); found != opened.end()) part = found->second;
+      }
+    }
+    open_images(*chat, text, folder, &image_files);
+    for (const Turn& turn : chat->turns) {
+      for (const TurnImage& part : turn.images) opened.emplace(part.field, part);
+    }
+    report.images = std::ssize(opened);
+    return row;
+  }
+
+  // A row whose images are missing, or in a column of another name, would be trained blind.
+  void refuse_image_token(std::span<const int32_t> tokens, std::string_view field) const {
+    if (text == nullptr || !text->images || !text->images->processor) return;
+    const auto id = static_cast<int32_t>(text->images->processor->image_token());
+    if (std::ranges::count(tokens, id) == 0) return;
+    throw InputError("field {}: has {}, and the row has no image for it in images or image", field,
+                     text->tokenizer.decode({&id, 1}, false));
+  }
+
+  // Returns what the token file keeps of the row's images.
+  std::string stored_images() const {
+    Json images = Json::array();
+    for (const auto& [field, part] : opened) images.push_back(part.image->to_json());
+    return images.empty() ? "" : to_line(images);
   }
 
   // With row_shapes the user has chosen a shape, so the fields of other shapes are reported but are not errors.
@@ -148,11 +191,13 @@ struct RowTokenizer {
   }
 
   std::vector<LabelledTokens> labelled(Row row) {
+    const bool is_tokenized = std::holds_alternative<LabelledTokens>(row);
     if (text != nullptr) remove_literal_endings(row, *text);
     std::vector<LabelledTokens> sequences = label_row(std::move(row), text, request, report);
     for (const LabelledTokens& sequence : sequences) {
       check_ids(sequence.tokens, sequence.field, request.vocab_size);
       check_ids(sequence.labels, "labels", request.vocab_size);
+      if (!is_tokenized) refuse_image_token(sequence.tokens, sequence.field);
     }
     return sequences;
   }
@@ -161,9 +206,9 @@ struct RowTokenizer {
 }  // namespace
 
 void tokenize_row(Json row, const DataRequest& request, const text::TextFormat* text, DataReport& report,
-                  const std::function<void(StoredRow row)>& keep) {
+                  const std::function<void(StoredRow row)>& keep, const Path& folder) {
   const std::string fields = request.keeps_fields() ? to_line(row) : "";
-  RowTokenizer tokenizer{request, text};
+  RowTokenizer tokenizer{request, text, folder, report.image_files, take_image_column(row)};
   if (request.kind == RowKind::unpaired) {
     // The sides of a pair stay one group until Dataset::unpaired(), so that a validation split never parts them.
     const std::vector<JudgedCompletion> completions = tokenizer.unpaired(std::move(row));
@@ -171,6 +216,7 @@ void tokenize_row(Json row, const DataRequest& request, const text::TextFormat* 
       const auto& [kept, cut_off, is_desirable] = completions[index];
       keep({.sample = {kept.tokens, kept.labels},
             .fields = fields,
+            .images = index == 0 ? tokenizer.stored_images() : "",
             .continues = index > 0,
             .feedback = {.is_desirable = is_desirable, .cut_off = {cut_off.tokens, cut_off.labels}}});
     }
@@ -187,6 +233,7 @@ void tokenize_row(Json row, const DataRequest& request, const text::TextFormat* 
   for (size_t index = 0; index < kept.size(); ++index)
     keep({.sample = {kept[index].tokens, kept[index].labels},
           .fields = fields,
+          .images = index == 0 ? tokenizer.stored_images() : "",
           .continues = is_split_chat && index > 0});
   report.add(tokenizer.report);
 }

@@ -4,6 +4,8 @@
 #include <iterator>
 #include <utility>
 
+#include "data/formats/row_images.h"
+
 namespace braid::data {
 namespace {
 
@@ -14,6 +16,7 @@ const Names kRole = {"role", "from"};
 const Names kContent = {"content", "value"};
 const Names kReasoning = {"reasoning_content", "thinking", "reasoning"};
 const Names kToolCalls = {"tool_calls", "function_call"};
+const Names kImages = {"images", "image"};
 const Names kWeight = {"weight", "loss_weight", "loss_scale", "loss", "train", "training"};
 
 bool among(Names names, std::string_view name) {
@@ -105,8 +108,10 @@ void add_part(const Field& part, Turn& turn) {
     turn.reasoning += part.get({"text", "value", "thinking"}).text();
   } else if (kind == "tool_call") {
     add_tool_calls(part.get({"value"}), turn);
+  } else if (among({"image", "image_url", "input_image"}, kind)) {
+    add_image_part(part, turn);
   } else {
-    type.fail("a part of type {:?} cannot be trained on: only text, reasoning and tool_call can", kind);
+    type.fail("a part of type {:?} cannot be read: only text, image, reasoning and tool_call can", kind);
   }
 }
 
@@ -159,11 +164,17 @@ Turn read_turn(const Field& message) {
     detail->fail("a turn is trained whole or not at all; use a weight of 0 or 1");
   }
   refuse_media(message);
+  if (const auto images = message.find(kImages)) {
+    const std::vector<TurnImage> opening = read_images(*images);
+    turn.images.insert(turn.images.begin(), opening.begin(), opening.end());
+    for (size_t count = 0; count < opening.size(); ++count) turn.content.insert(0, kImageMark);
+  }
 
   for (const auto& [key, value] : message.value().items()) {
     const std::string name = fold_name(key);
     const auto has_name = [&](Names names) { return among(names, name); };
-    if (value.is_null() || std::ranges::any_of(std::array{kRole, kContent, kReasoning, kToolCalls}, has_name)) continue;
+    if (value.is_null() || std::ranges::any_of(std::array{kRole, kContent, kReasoning, kToolCalls, kImages}, has_name))
+      continue;
     if (!has_call_in_keys || !has_name(kCallKeys)) turn.other_keys[name] = value;
   }
   return turn;
@@ -196,8 +207,8 @@ void move_text_to_reasoning(Turn& turn) {
 }
 
 void refuse_media(const Field& object) {
-  const auto media = object.find({"image", "images", "audio", "audios", "video", "videos"});
-  if (media && !media->is_empty()) media->fail("only text can be trained on");
+  const auto media = object.find({"audio", "audios", "video", "videos"});
+  if (media && !media->is_empty()) media->fail("Braid takes text and images, and no audio or video");
 }
 
 }  // namespace braid::data

@@ -20,7 +20,7 @@ Turn text_turn(std::string role, const Field& content);
 // In a turn with tool calls, appends the text to the reasoning. This is for a template with no other place for it.
 void move_text_to_reasoning(Turn& turn);
 
-// Throws if a row or a message has images, audio or video, since the text would be trained without them.
+// Throws if a row or a message has audio or video, since the rest would be trained without them.
 void refuse_media(const Field& object);
 
 }  // namespace braid::data

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/specs/image_tokens.h"
+
 namespace braid::data {
 namespace {
 
@@ -24,10 +26,12 @@ Dataset mismatched_rows(const Dataset& dataset, std::span<const int64_t> rows, i
            {(own.*part).first(prompt_length(own)), (other.sample.*part).subspan(prompt_length(other.sample)),
             other.feedback.cut_off.*part})
         ids.insert(ids.end(), piece.begin(), piece.end());
-      ids.resize(std::min(std::ssize(ids), max_length));
       return ids;
     };
-    mismatched.add({.sample = {joined(&Sample::tokens), joined(&Sample::labels)}});
+    const std::vector<int32_t> tokens = joined(&Sample::tokens);
+    const std::vector<int32_t> labels = joined(&Sample::labels);
+    const int64_t length = before_divided_image(tokens, std::min(std::ssize(tokens), max_length));
+    mismatched.add({.sample = {std::span(tokens).first(length), std::span(labels).first(length)}});
   }
   return mismatched;
 }

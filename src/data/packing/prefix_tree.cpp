@@ -24,7 +24,8 @@ PrefixTree::PrefixTree(const Dataset& dataset, std::span<const int64_t> rows, Ro
     place_of_row_[rows_[place].index] = place;
     if (place == 0) continue;
     const std::span<const int32_t> own = shareable(rows_[place]);
-    common.push_back(static_cast<int32_t>(std::ranges::mismatch(own, shareable(rows_[place - 1])).in1 - own.begin()));
+    const int64_t same = std::ranges::mismatch(own, shareable(rows_[place - 1])).in1 - own.begin();
+    common.push_back(static_cast<int32_t>(before_divided_view(rows_[place].sample.tokens, same)));
   }
   for (size_t reach = 1; !common.empty(); reach *= 2) {
     common_.push_back(common);
@@ -103,11 +104,10 @@ void PrefixTree::add_to(Batch& batch, const Places& places) const {
   for (const Node& node : nodes_of(places)) {
     const Row& row = rows_[node.places[0]];
     const bool is_leaf = node.places.size() == 1;
-    batch.add(row.sample.tokens.subspan(node.begin, node.end - node.begin), {},
-              {.first_position = node.begin,
-               .sample = is_leaf ? row.index : -1,
-               .prefix = node.parent < 0 ? -1 : first_segment + node.parent,
-               .sequence_length = std::ssize(row.sample.tokens)});
+    batch.add_part(row.sample.tokens, node.end - node.begin,
+                   {.first_position = node.begin,
+                    .sample = is_leaf ? row.index : -1,
+                    .prefix = node.parent < 0 ? -1 : first_segment + node.parent});
     batch.saved_tokens += (node.end - node.begin) * (std::ssize(node.places) - 1);
     if (!is_leaf) continue;
     Label label{row.index, 0};

@@ -68,6 +68,8 @@ data::Dataset Session::load_data(const std::string& source) {
                                              .vocab_size = limits.vocab_size,
                                              .length_limit = limits.length_limit},
                                             format ? &*format : nullptr);
+  if (loaded.report.images > 0 && !engine_.pretrained.config.tower)
+    throw InputError("{} has images, and this session's model was opened without its vision tower", source);
   log::note("Data: {}", loaded.report.summary(loaded.dataset));
   adopt_format(format ? &*format : nullptr, loaded.report);
   return std::move(loaded.dataset);
@@ -101,6 +103,9 @@ void Session::prepare_to_train() {
 void Session::check_rows(const data::Dataset& dataset, const std::vector<int64_t>& rows) const {
   const int64_t vocabulary = engine_.pretrained.config.vocabulary;
   const auto is_token = [&](int32_t id) { return id >= 0 && id < vocabulary; };
+  const auto is_input = [&](int32_t id) {
+    return is_token(id) || (is_image_token(id) && engine_.pretrained.config.tower);
+  };
   const auto is_token_or_no_label = [&](int32_t id) { return is_token(id) || id == data::kNoLabel; };
   std::unordered_set<int64_t> seen;
   for (const int64_t row : rows) {
@@ -110,7 +115,7 @@ void Session::check_rows(const data::Dataset& dataset, const std::vector<int64_t
     const data::Sample sample = dataset[row];
     if (sample.tokens.size() < 2 || sample.label_count() == 0)
       throw InputError("row {} has no label after its first token", row);
-    if (!std::ranges::all_of(sample.tokens, is_token) || !std::ranges::all_of(sample.labels, is_token_or_no_label))
+    if (!std::ranges::all_of(sample.tokens, is_input) || !std::ranges::all_of(sample.labels, is_token_or_no_label))
       throw InputError("row {} has an id outside the model's vocab_size, {}", row, vocabulary);
   }
 }

@@ -30,6 +30,7 @@ GeneratorConfig generator_config(const config::Options& options) {
 
 QuestionConfig question_config(const config::Options& options) {
   return {.prompt = options.prompt,
+          .images = options.image,
           .reading = data::read_options_of(options),
           .raw_prompt = options.raw_prompt,
           .has_system_prompt = options.system_prompt.has_value(),

@@ -38,14 +38,13 @@ Batch batch_of(std::span<Slice> slices) {
   Batch batch;
   for (const Slice& slice : slices) {
     const Sequence& sequence = *slice.sequence;
-    batch.add(std::span(sequence.tokens).subspan(slice.first, slice.count), {},
-              {.first_position = slice.first,
-               .sequence_length = std::ssize(sequence.tokens),
-               .adapter = sequence.adapter,
-               .pages = sequence.pages,
-               .sliding = sequence.sliding,
-               .state_from = slice.state_from,
-               .state_to = slice.state_to});
+    batch.add_part(sequence.tokens, slice.count,
+                   {.first_position = slice.first,
+                    .adapter = sequence.adapter,
+                    .pages = sequence.pages,
+                    .sliding = sequence.sliding,
+                    .state_from = slice.state_from,
+                    .state_to = slice.state_to});
     for (int64_t row = batch.rows() - scored_rows(slice); row < batch.rows(); ++row) batch.scored_rows.push_back(row);
   }
   return batch;
@@ -65,6 +64,7 @@ Generator::Generator(engine::Engine& engine, const engine::GeneratorLimits& limi
       scheduler_(limits.pages(), limits.sequences, limits.pass_tokens, engine.spec().longest_forked_sequence(),
                  engine.spec().is_recurrent() ? limits.state_slots() : 0, sliding_pool_for(limits)) {
   check_length_limit(engine.pretrained, limits.context);
+  if (engine.spec().whole_view_tokens > 0) scheduler_.keep_views_whole();
 }
 
 void Generator::submit(Request request) {

@@ -74,6 +74,7 @@ engine::GeneratorLimits choose_limits(engine::Engine& engine, const GeneratorCon
       .window = engine.spec().longest_window()};
   // Prefill is chunked finely only so that it does not stall other sequences.
   if (limits.sequences == 1) limits.pass_tokens = engine.micro_batch_tokens;
+  limits.pass_tokens = engine.spec().pass_tokens(limits.pass_tokens, limits.sequences);
   if (config.cache_tokens) {
     limits.cache_tokens = *config.cache_tokens;
     limits.sliding_tokens = limits.ample_sliding_tokens();

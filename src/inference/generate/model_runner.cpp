@@ -3,18 +3,28 @@
 #include "backend/comm/messages.h"
 #include "engine/layout/costs.h"
 
+namespace braid {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ImageView, image, index, begin, rows, columns)
+}  // namespace braid
+
 namespace braid::inference {
 namespace {
 
-Json as_message(const Batch& batch) {
+// Every rank has a dataset's images, but only the leader has those of a request.
+Json as_message(const Batch& batch, const vision::ImageIndex& index) {
+  std::map<ImageKey, Json> images;
+  for (const nn::ViewRows& part : nn::view_rows_of(batch, {})) {
+    const ImageKey& key = part.view.image;
+    if (!index.is_kept(key) && !images.contains(key)) images[key] = index.find(key)->to_json();
+  }
   Json segments = Json::array();
   for (const Segment& segment : batch.segments) {
     const auto first = batch.tokens.begin() + segment.begin;
     segments.push_back({std::vector(first, first + segment.length), segment.first_position, segment.sequence_length,
                         segment.adapter, segment.pages, segment.sliding.first, segment.sliding.pages,
-                        segment.state_from, segment.state_to});
+                        segment.state_from, segment.state_to, segment.views});
   }
-  return Json::array({segments, batch.scored_rows});
+  return Json::array({segments, batch.scored_rows, images});
 }
 
 Batch from_message(const Json& message) {
@@ -23,6 +33,7 @@ Batch from_message(const Json& message) {
     batch.add(segment[0].get<std::vector<int32_t>>(), {},
               {.first_position = segment[1],
                .sequence_length = segment[2],
+               .views = segment[9],
                .adapter = segment[3],
                .pages = segment[4],
                .sliding = {.first = segment[5], .pages = segment[6]},
@@ -60,12 +71,17 @@ std::optional<std::vector<Tensor>> ModelRunner::run(std::vector<Batch> own_batch
 
 std::optional<std::vector<Batch>> ModelRunner::share_leader_batches(std::vector<Batch> own_batches) {
   if (!needs_other_ranks_) return own_batches.empty() ? std::nullopt : std::optional(std::move(own_batches));
+  vision::ImageIndex& index = *engine_.pretrained.source.images->index;
   Json message = Json::array();
-  for (const Batch& batch : own_batches) message.push_back(as_message(batch));
+  for (const Batch& batch : own_batches) message.push_back(as_message(batch, index));
   const Json all = comm::all_gather(engine_.world.everyone(), message);
   if (std::ranges::all_of(all, [](const Json& batches) { return batches.empty(); })) return std::nullopt;
   std::vector<Batch> batches;
-  for (const Json& batch : all[leader_]) batches.push_back(from_message(batch));
+  images_of_pass_.clear();
+  for (const Json& batch : all[leader_]) {
+    batches.push_back(from_message(batch));
+    for (const Json& image : batch[2]) images_of_pass_.push_back(index.add(vision::Image::from_json(image[1])));
+  }
   return batches;
 }
 

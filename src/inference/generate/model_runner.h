@@ -32,6 +32,7 @@ class ModelRunner {
   engine::Program program_;
   bool needs_other_ranks_;
   CudaGraphs cuda_graphs_;
+  std::vector<vision::SharedImage> images_of_pass_;
 };
 
 }  // namespace braid::inference

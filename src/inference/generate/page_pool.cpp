@@ -69,7 +69,13 @@ PagePool::Key PagePool::key_after(int adapter, std::span<const int32_t> earlier_
                                   std::span<const int32_t> tokens) const {
   // The same tokens have different keys and values under each adapter, so each adapter has its own root prefix.
   Key key{earlier_pages.empty() ? -adapter : pages_[earlier_pages.back()].prefix, {}};
-  std::ranges::copy(tokens.subspan(earlier_pages.size() * kPageTokens, kPageTokens), key.second.begin());
+  const std::span<const int32_t> rest = tokens.subspan(earlier_pages.size() * kPageTokens);
+  // A page that ends in a view's first tokens also needs the next few, to know which image that is.
+  size_t count = kPageTokens;
+  while (count < std::min(rest.size(), key.second.size()) && is_image_token(rest[count - 1]) &&
+         is_image_token(rest[count]))
+    ++count;
+  std::ranges::copy(rest.first(count), key.second.begin());
   return key;
 }
 

@@ -40,7 +40,7 @@ class PagePool {
   PrefixId prefix_of(int32_t page) const { return pages_[page].prefix; }
 
  private:
-  using Key = std::pair<PrefixId, std::array<int32_t, kPageTokens>>;
+  using Key = std::pair<PrefixId, std::array<int32_t, kPageTokens + kFewestViewTokens - 1>>;
   using Index = std::map<Key, int32_t>;
 
   struct Page {

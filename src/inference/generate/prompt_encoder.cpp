@@ -122,7 +122,9 @@ Request PromptEncoder::request(std::vector<int32_t> prompt, const GenerationPara
   if (const auto id = tokenizer().id_of(end_of_calls); id && !end_of_calls.empty()) stop_ids.insert(*id);
   text_rules.stop = rules.stop;
   if (rules.ignore_eos) stop_ids.clear();
+  std::vector<vision::SharedImage> held = images().index->images_in(prompt);
   return {.prompt = std::move(prompt),
+          .images = std::move(held),
           .max_tokens = max_tokens,
           .adapter = adapter_,
           .sampling = rules.sampling,

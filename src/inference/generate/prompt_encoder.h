@@ -31,6 +31,7 @@ class PromptEncoder {
   const GrammarCompiler& grammars() const { return *grammars_; }
   // The sampling parameters of the model's generation_config.json.
   const Sampling& default_sampling() const { return default_sampling_; }
+  const vision::ImageSupport& images() const { return *text_->images; }
   int64_t vocabulary() const { return vocabulary_; }
 
   // Tokenizes plain text, with the tokenizer's BOS.

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "data/formats/prompt_rule.h"
+#include "data/formats/row_images.h"
 #include "data/formats/row_shapes.h"
 #include "data/formats/unread_columns.h"
 
@@ -48,6 +49,10 @@ Question question_of(const data::LabelledTokens& row, const PromptEncoder& promp
 data::Row as_text_if_needed(data::Row row, const PromptEncoder& prompt_encoder, const QuestionConfig& config) {
   const auto* chat = std::get_if<data::Conversation>(&row);
   if (chat == nullptr) return row;
+  if (data::has_images(*chat)) {
+    if (config.raw_prompt) throw InputError("raw_prompt takes only text, since a chat template places the images");
+    return row;
+  }
   const std::vector<data::Turn>& turns = chat->turns;
   const bool has_answer = turns.size() == 2 && turns[1].is_answer();
   if ((turns.size() > 1 && !has_answer) || !chat->tools.is_null()) {
@@ -66,8 +71,14 @@ data::Row as_text_if_needed(data::Row row, const PromptEncoder& prompt_encoder, 
 }
 
 Question question_for(data::Row row, const data::PromptRule& rule, const PromptEncoder& prompt_encoder,
-                      const QuestionConfig& config) {
+                      const QuestionConfig& config, const Path& folder) {
   row = as_text_if_needed(std::move(row), prompt_encoder, config);
+  if (auto* chat = std::get_if<data::Conversation>(&row)) {
+    data::open_images(*chat, &prompt_encoder.text(), folder);
+    for (const data::Turn& turn : chat->turns) {
+      for (const data::TurnImage& part : turn.images) prompt_encoder.images().index->keep(part.image);
+    }
+  }
   data::DataReport unused;
   if (!config.raw_prompt) row = rule.with_answer(std::move(row), unused);
   return std::visit([&](const auto& shaped) { return question_of(shaped, prompt_encoder, config); }, row);
@@ -76,14 +87,17 @@ Question question_for(data::Row row, const data::PromptRule& rule, const PromptE
 }  // namespace
 
 Question question_in_row(const PromptEncoder& prompt_encoder, const QuestionConfig& config, Json row,
-                         data::DataReport& report) {
+                         data::DataReport& report, const Path& folder) {
   const data::ColumnConsumers others{
       .compare_answers = true,
       .chat_template = prompt_encoder.chat_template() ? &*prompt_encoder.chat_template() : nullptr};
   const data::PromptRule rule(&prompt_encoder.text(), row);
-  data::Row read = data::recognise_question(row);
-  data::check_unread_columns(row, {&read, 1}, others, report);
-  Question question = question_for(std::move(read), rule, prompt_encoder, config);
+  Json text_fields = row;
+  std::vector<data::TurnImage> images = data::take_image_column(text_fields);
+  data::Row read = data::recognise_question(text_fields);
+  data::check_unread_columns(text_fields, {&read, 1}, others, report);
+  Question question =
+      question_for(data::with_images(std::move(read), std::move(images)), rule, prompt_encoder, config, folder);
   question.fields = std::move(row);
   return question;
 }
@@ -95,7 +109,11 @@ std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const 
     const data::Conversation chat{.field = "prompt",
                                   .turns = {{.field = "prompt", .role = "user", .content = *config.prompt}}};
     Json no_fields = Json::object();
-    return {question_for(chat, data::PromptRule(&prompt_encoder.text(), no_fields), prompt_encoder, config)};
+    std::vector<data::TurnImage> images(config.images.size());
+    std::ranges::transform(config.images, images.begin(),
+                           [](const std::string& path) { return data::TurnImage{"image", path}; });
+    return {question_for(data::with_images(chat, std::move(images)),
+                         data::PromptRule(&prompt_encoder.text(), no_fields), prompt_encoder, config, {})};
   }
   std::vector<Question> questions;
   const data::ReadOptions& reading = config.reading;
@@ -104,7 +122,8 @@ std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const 
   data::DataReport report;
   while (const std::optional<data::FileRecord> record = stream.next()) {
     stream.try_row(*record, report, [&](Json row) {
-      questions.push_back(question_in_row(prompt_encoder, config, std::move(row), report));
+      questions.push_back(
+          question_in_row(prompt_encoder, config, std::move(row), report, inputs.folder_of(record->file)));
       questions.back().origin = inputs.origin(record->file, record->line);
     });
   }
@@ -124,6 +143,16 @@ Question split_prompt(data::Sample sample, const PromptEncoder& prompt_encoder) 
   if (begin == 1) begin = (end + 1) / 2;
   return {.prompt = {sample.tokens.begin(), sample.tokens.begin() + begin},
           .reference = prompt_encoder.text_of(sample.tokens.first(begin), sample.tokens.subspan(begin, end - begin))};
+}
+
+Json logged_images(std::span<const int32_t> prompt, const PromptEncoder& prompt_encoder) {
+  Json logged = Json::array();
+  for (const vision::SharedImage& image : prompt_encoder.images().index->images_in(prompt)) {
+    Json& entry = logged.emplace_back(
+        Json{{"width", image->size.width}, {"height", image->size.height}, {"thumbnail", image->thumbnail()}});
+    if (!image->path.empty()) entry["path"] = image->path;
+  }
+  return logged;
 }
 
 void GeneratedText::add(const TokenOutput& piece) {

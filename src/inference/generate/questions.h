@@ -18,8 +18,9 @@ struct Question {
 // Where the questions come from, and how they are formatted.
 struct QuestionConfig {
   std::optional<std::string> prompt{};
-  data::ReadOptions reading{};  // used if there is no prompt
-  bool raw_prompt = false;      // continue each prompt as plain text, with no chat template
+  std::vector<std::string> images{};  // the prompt's, as paths
+  data::ReadOptions reading{};        // used if there is no prompt
+  bool raw_prompt = false;            // continue each prompt as plain text, with no chat template
   bool has_system_prompt = false;
   bool requires_chat = false;  // a model with no chat template is an error, and is not given plain text
 };
@@ -27,13 +28,17 @@ struct QuestionConfig {
 // Returns the config's prompt as one question, or else a question for each row of the data.
 std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const QuestionConfig& config);
 
-// Returns the question in one row, and notes in `report` the columns that are not read.
+// Returns the question in one row, and notes in `report` the columns that are not read. Images' paths are
+// relative to `folder`.
 Question question_in_row(const PromptEncoder& prompt_encoder, const QuestionConfig& config, Json row,
-                         data::DataReport& report);
+                         data::DataReport& report, const Path& folder = {});
 
 // Splits a training row into a prompt and a reference, which is its last labelled span. If the whole row is labelled,
 // the reference is its second half.
 Question split_prompt(data::Sample sample, const PromptEncoder& prompt_encoder);
+
+// Describes a prompt's images for a log: each has its size, a thumbnail, and its path if it has one.
+Json logged_images(std::span<const int32_t> prompt, const PromptEncoder& prompt_encoder);
 
 // A completion, accumulated from its pieces.
 struct GeneratedText {

@@ -9,6 +9,7 @@
 #include "inference/generate/grammar.h"
 #include "inference/generate/sampler.h"
 #include "text/text_stream.h"
+#include "vision/image.h"
 
 namespace braid::inference {
 
@@ -34,6 +35,7 @@ struct TokenOutput {
 
 struct Request {
   std::vector<int32_t> prompt;
+  std::vector<vision::SharedImage> images{};  // the prompt's, held so that the tower can find them
   int64_t max_tokens = 1;
   int adapter = 0;
   // Groups share the generator evenly. The server makes one group for each API call, however many completions it asks

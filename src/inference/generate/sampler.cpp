@@ -12,8 +12,9 @@ void add_adjustments(const SamplingRequest& request, std::vector<kernels::LogitA
   std::map<int32_t, kernels::LogitAdjustment> by_id;
   for (const auto& [id, bias] : sampling.logit_bias) by_id[id].bias = bias;
   if (sampling.repetition_penalty != 1) {
-    for (const int32_t id : request.tokens)
-      by_id[id].repetition_penalty = static_cast<float>(sampling.repetition_penalty);
+    for (const int32_t id : request.tokens) {
+      if (!is_image_token(id)) by_id[id].repetition_penalty = static_cast<float>(sampling.repetition_penalty);
+    }
   }
   if (sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
     std::map<int32_t, int> counts;

@@ -50,6 +50,10 @@ std::vector<Slice> Scheduler::next_pass() {
     slices.push_back(advance(sequence, sequence.scores_all_tokens ? std::min(budget, 1 + spare_logits) : budget));
     budget -= slices.back().count;
     if (sequence.scores_all_tokens) spare_logits -= slices.back().count - 1;
+    if (slices.back().count > 0) return;
+    // Its next view does not fit, and later prompts must not overtake it.
+    slices.pop_back();
+    budget = 0;
   };
   std::vector<Sequence*> decoding_first = running_;
   std::ranges::stable_partition(decoding_first,
@@ -160,7 +164,7 @@ int64_t Scheduler::reuse_cached_prefix(Sequence& sequence) {
   pages = pool_.acquire_cached_prefix(sequence.adapter, std::span(sequence.tokens).first(sequence.tokens.size() - 1));
   std::vector<PrefixId> prefixes(pages.size());
   std::ranges::transform(pages, prefixes.begin(), [&](int32_t page) { return pool_.prefix_of(page); });
-  const int64_t resumable = resumable_pages(prefixes);
+  const int64_t resumable = resumable_pages(sequence, prefixes);
   pool_.release(std::span(pages).subspan(resumable));
   pages.resize(resumable);
   if (sliding_) sequence.sliding = sliding_->acquire(std::span(prefixes).first(resumable));
@@ -168,7 +172,7 @@ int64_t Scheduler::reuse_cached_prefix(Sequence& sequence) {
 }
 
 // Returns the most of a sequence's cached pages after which every kind of layer can continue.
-int64_t Scheduler::resumable_pages(std::span<const PrefixId> prefixes) const {
+int64_t Scheduler::resumable_pages(const Sequence& sequence, std::span<const PrefixId> prefixes) const {
   int64_t resumable = 0;
   int64_t unbroken_from = 0;  // the sliding layers have all the pages so far from this one on
   for (int64_t count = 1; count <= std::ssize(prefixes); ++count) {
@@ -176,7 +180,8 @@ int64_t Scheduler::resumable_pages(std::span<const PrefixId> prefixes) const {
     if (sliding_ && !sliding_->has(prefix)) unbroken_from = count;
     const bool has_window = !sliding_ || unbroken_from <= sliding_->first_needed_after(count);
     const bool has_states = !states_ || states_->has(prefix);
-    if (has_window && has_states) resumable = count;
+    if (has_window && has_states && allowed_end(sequence, count * kPageTokens) == count * kPageTokens)
+      resumable = count;
   }
   return resumable;
 }
@@ -207,7 +212,8 @@ Slice Scheduler::advance(Sequence& sequence, int64_t budget) {
   const auto next_point = sequence.resume_points.upper_bound(sequence.computed);
   const bool stops_for_snapshot = states_ && next_point != sequence.resume_points.end();
   const int64_t end = stops_for_snapshot ? *next_point : std::ssize(sequence.tokens);
-  Slice slice{.sequence = &sequence, .first = sequence.computed, .count = std::min(budget, end - sequence.computed)};
+  const int64_t count = allowed_end(sequence, std::min(end, sequence.computed + budget)) - sequence.computed;
+  Slice slice{.sequence = &sequence, .first = sequence.computed, .count = count};
   sequence.computed += slice.count;
   // Cache the full pages before the pass has run, so that prompts that arrive together share their prefix.
   const int64_t full_pages = sequence.uses_prefix_cache ? sequence.computed / kPageTokens : 0;

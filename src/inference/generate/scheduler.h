@@ -71,6 +71,10 @@ class Scheduler {
     if (state_slots > 0) states_.emplace(state_slots);
   }
 
+  // For a model in which a view's tokens see each other both ways: no slice then ends inside a view, and none resumes
+  // there. A pass must have room for the largest view, beside a token of every other sequence.
+  void keep_views_whole() { keeps_views_whole_ = true; }
+
   // The sequence must keep its address until it is removed, and must fit in the pools on its own.
   void add(Sequence& sequence);
   void remove(Sequence& sequence);
@@ -101,7 +105,10 @@ class Scheduler {
   bool has_room_for(Sequence& sequence);
   Sequence& admit_from(Group& group);
   int64_t reuse_cached_prefix(Sequence& sequence);
-  int64_t resumable_pages(std::span<const PrefixId> prefixes) const;
+  int64_t resumable_pages(const Sequence& sequence, std::span<const PrefixId> prefixes) const;
+  int64_t allowed_end(const Sequence& sequence, int64_t wanted) const {
+    return keeps_views_whole_ ? before_divided_view(sequence.tokens, wanted) : wanted;
+  }
   bool awaits_snapshot(Sequence& sequence);
   void allocate_missing_pages(Sequence& sequence);
   void release_pages(Sequence& sequence);
@@ -114,6 +121,7 @@ class Scheduler {
   int64_t max_running_;
   int64_t pass_tokens_;
   int64_t longest_forked_;
+  bool keeps_views_whole_ = false;
   std::vector<Sequence*> running_;  // the oldest first
   std::optional<SlotPool> states_;
   // What the latest pass does to the states: the snapshots that it writes, and those that it reads or makes obsolete.

@@ -152,7 +152,7 @@ Json tokenize(std::string_view body, const CallEnvironment& environment) {
     tokens = adds_bos ? data::plain_prompt_tokens(encoder.text(), *prompt) : encoder.tokenizer().ids_of(*prompt);
   } else {
     if (fields.flag("add_generation_prompt") == false) fields.refuse("add_generation_prompt", "true");
-    tokens = read_chat_prompt(fields, call);
+    tokens = encoder.images().model_ids(read_chat_prompt(fields, call));
   }
   fields.refuse_others();
   return {{"count", tokens.size()}, {"max_model_len", environment.context}, {"tokens", tokens}};

@@ -13,6 +13,7 @@ struct Call {
   const ServedModel* model;
   std::vector<Request> requests{};  // n for each prompt, one for each completion
   int64_t n = 1;
+  std::vector<vision::SharedImage> images{};  // held from when they are opened
   int64_t prompt_tokens = 0;
   bool streams = false;
   bool streams_usage = false;

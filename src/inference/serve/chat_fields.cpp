@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "data/formats/chat_renderer.h"
+#include "data/formats/row_images.h"
 #include "data/formats/turns.h"
 #include "inference/generate/json_schema.h"
 #include "text/python_calls.h"
@@ -24,9 +25,11 @@ void check_message(const Json& message, size_t index) {
   const std::set<Json> roles{"system", "developer", "user", "assistant", "tool", "function"};
   if (!roles.contains(value_at(message, "/role"))) refuse("role", "must be system, developer, user, assistant or tool");
   const Json content = value_at(message, "/content");
-  const auto is_text = [](const Json& part) { return value_at(part, "/type") == "text"; };
-  if (!content.is_null() && !content.is_string() && !(content.is_array() && std::ranges::all_of(content, is_text)))
-    refuse("content", "must be a string or parts of type text: the model takes text only");
+  const auto is_known = [](const Json& part) {
+    return value_at(part, "/type") == "text" || value_at(part, "/type") == "image_url";
+  };
+  if (!content.is_null() && !content.is_string() && !(content.is_array() && std::ranges::all_of(content, is_known)))
+    refuse("content", "must be a string or parts of type text or image_url: Braid takes no audio, video or files");
 }
 
 // Writes a turn's calls into its content, as the model wrote them.
@@ -143,7 +146,7 @@ void refuse_dropped_system_turns(const text::ChatTemplate& chat_template, const 
   const auto later = std::find_if(chat.turns.begin() + 1, chat.turns.end(), is_system);
   if (later == chat.turns.end()) return;
   data::Conversation marked = chat;
-  marked.turns[later - chat.turns.begin()].content = kMarker;
+  marked.turns[later - chat.turns.begin()].content += kMarker;
   if (data::ChatRenderer(chat_template, marked).text().find(kMarker) == std::string::npos)
     throw FieldError(later->field, "the chat template drops a system or developer message unless it is the first");
 }
@@ -152,11 +155,14 @@ void refuse_dropped_system_turns(const text::ChatTemplate& chat_template, const 
 
 std::vector<int32_t> read_chat_prompt(Fields& fields, Call& call) {
   const PromptEncoder& encoder = call.model->prompt_encoder;
-  const data::Conversation chat{.field = "messages",
-                                .turns = read_messages(fields, call.model->tools),
-                                .tools = read_tools(fields, call),
-                                .variables = read_variables(fields, encoder.chat_template())};
+  data::Conversation chat{.field = "messages",
+                          .turns = read_messages(fields, call.model->tools),
+                          .tools = read_tools(fields, call),
+                          .variables = read_variables(fields, encoder.chat_template())};
+  // With no folder, a request can name neither a file nor an address.
+  data::open_images(chat, &encoder.text(), std::nullopt);
   std::vector<int32_t> prompt = encoder.chat_prompt(chat);
+  call.images = encoder.images().index->images_in(prompt);
   refuse_dropped_system_turns(*encoder.chat_template(), chat);
   call.reasoning = encoder.reasoning_after(prompt);
   if (!call.answer_start.empty()) {

@@ -1,6 +1,7 @@
 // Gemma 2 and 3. A block has a norm before and after each of its layers, and every norm multiplies by 1 + weight. Gemma
 // 2 caps its attention scores and logits. Gemma 3 has QK-norm instead, and its larger models have a vision tower.
 
+#include "model/architectures/vision_towers.h"
 #include "model/specs/decoder.h"
 
 namespace braid::model {
@@ -101,8 +102,16 @@ extern const Architecture kGemma3{
     .text = &kGemma3Text,
     .text_module = "model.language_model",
     .towers = {"vision_tower", "multi_modal_projector"},
+    .vision_modules = {"vision_tower", "multi_modal_projector"},
+    .describe_tower = describe_gemma3_tower,
     .renames = {{.in_files = "language_model.model.", .in_modules = "model.language_model."},
-                {.in_files = "language_model.lm_head.", .in_modules = "lm_head."}},
+                {.in_files = "language_model.lm_head.", .in_modules = "lm_head."},
+                {.in_files = "multi_modal_projector.", .in_modules = "model.multi_modal_projector."},
+                {.in_files = "vision_tower.vision_model.", .in_modules = "model.vision_tower."},
+                {.in_files = "vision_tower.", .in_modules = "model.vision_tower.", .is_exported = false},
+                {.in_files = "model.vision_tower.vision_model.",
+                 .in_modules = "model.vision_tower.",
+                 .is_exported = false}},
 };
 
 }  // namespace braid::model

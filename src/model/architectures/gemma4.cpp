@@ -3,6 +3,7 @@
 // MoE model has experts beside each MLP. gemma4_unified has neither of those two.
 
 #include "base/json.h"
+#include "model/architectures/vision_towers.h"
 #include "model/specs/decoder.h"
 
 namespace braid::model {
@@ -215,6 +216,8 @@ extern const Architecture kGemma4{
     .text = &kGemma4Text,
     .text_module = "model.language_model",
     .towers = {"vision_tower", "audio_tower", "embed_vision", "embed_audio"},
+    .vision_modules = {"vision_tower", "embed_vision"},
+    .describe_tower = describe_gemma4_tower,
 };
 
 extern const Architecture kGemma4Unified{
@@ -223,6 +226,12 @@ extern const Architecture kGemma4Unified{
     .text = &kGemma4UnifiedText,
     .text_module = "model.language_model",
     .towers = {"vision_embedder", "embed_vision", "embed_audio"},
+    .vision_modules = {"vision_embedder", "embed_vision"},
+    .describe_tower = describe_gemma4_unified_tower,
+    .renames = {{.in_files = ".vision_embedder.patch_", .in_modules = ".embed_vision.patch_"},
+                {.in_files = ".vision_embedder.pos_", .in_modules = ".embed_vision.pos_"},
+                {.in_files = ".embed_vision.embedding_projection.",
+                 .in_modules = ".embed_vision.multimodal_embedder.embedding_projection."}},
 };
 
 }  // namespace braid::model

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include "model/architectures/vision_towers.h"
 #include "model/specs/decoder.h"
 #include "model/specs/moe_config.h"
 
@@ -61,6 +62,20 @@ void describe_qwen3_moe(ConfigReader& config, ModelConfig& model) {
   describe_sparse(config, model, std::vector(model.layers(), attention), read_qwen_moe(config, 128, false));
 }
 
+// Qwen3-VL's decoders never have a window.
+void describe_vl(ConfigReader& config, ModelConfig& model) {
+  std::ranges::fill(model.blocks, pre_norm_block(model, read_qwen3_attention(config, model), read_mlp(config)));
+}
+
+void describe_vl_moe(ConfigReader& config, ModelConfig& model) {
+  MoeSpec moe = read_qwen_moe(config, 60, false);
+  moe.rule.normalised = true;
+  moe.is_stacked_in_files = true;
+  moe.may_have_inputs_first = true;
+  moe.in_target_modules = false;
+  describe_sparse(config, model, std::vector(model.layers(), read_qwen3_attention(config, model)), moe);
+}
+
 GgufMap gguf_of_qwen2(ConfigReader& config, const ModelConfig& model) {
   const AttentionSpec& attention = *model.first<AttentionSpec>();
   if (attention.query_heads * attention.head_size != model.hidden)
@@ -71,6 +86,13 @@ GgufMap gguf_of_qwen2(ConfigReader& config, const ModelConfig& model) {
 GgufMap gguf_of_qwen3(ConfigReader& config, const ModelConfig& model) {
   if (model.first<AttentionSpec>()->out_bias) config.refuse("attention_bias", "llama.cpp's qwen3 has no output bias");
   return {.architecture = "qwen3"};
+}
+
+GgufMap gguf_of_vl(ConfigReader& config, const ModelConfig& model) {
+  GgufMap map = gguf_of_qwen3(config, model);
+  map.architecture += "vl";
+  map.has_three_position_axes = true;
+  return map;
 }
 
 GgufMap with_experts(GgufMap map, ConfigReader& config, const ModelConfig& model, bool normalises) {
@@ -84,6 +106,10 @@ GgufMap with_experts(GgufMap map, ConfigReader& config, const ModelConfig& model
 
 GgufMap gguf_of_qwen2_moe(ConfigReader& config, const ModelConfig& model) {
   return with_experts(gguf_of_qwen2(config, model), config, model, false);
+}
+
+GgufMap gguf_of_vl_moe(ConfigReader& config, const ModelConfig& model) {
+  return with_experts(gguf_of_vl(config, model), config, model, true);
 }
 
 GgufMap gguf_of_qwen3_moe(ConfigReader& config, const ModelConfig& model) {
@@ -124,6 +150,43 @@ extern const Architecture kQwen3Moe{
                     "moe_intermediate_size": 768})",
     .describe = describe_qwen3_moe,
     .gguf = gguf_of_qwen3_moe,
+};
+
+const Architecture kQwen3VlText{
+    .model_type = "qwen3_vl_text",
+    .defaults = R"({"num_key_value_heads": 32, "head_dim": 128, "max_position_embeddings": 128000})",
+    .rope = {.theta = 500000},
+    .describe = describe_vl,
+    .gguf = gguf_of_vl,
+};
+
+const Architecture kQwen3VlMoeText{
+    .model_type = "qwen3_vl_moe_text",
+    .defaults = R"({"num_key_value_heads": 16, "num_experts_per_tok": 4, "moe_intermediate_size": 1408,
+                    "max_position_embeddings": 128000})",
+    .rope = {.theta = 500000},
+    .describe = describe_vl_moe,
+    .gguf = gguf_of_vl_moe,
+};
+
+extern const Architecture kQwen3Vl{
+    .model_type = "qwen3_vl",
+    .class_name = "Qwen3VLForConditionalGeneration",
+    .text = &kQwen3VlText,
+    .text_module = "model.language_model",
+    .towers = {"visual"},
+    .vision_modules = {"visual"},
+    .describe_tower = describe_qwen3_vl_tower,
+};
+
+extern const Architecture kQwen3VlMoe{
+    .model_type = "qwen3_vl_moe",
+    .class_name = "Qwen3VLMoeForConditionalGeneration",
+    .text = &kQwen3VlMoeText,
+    .text_module = "model.language_model",
+    .towers = {"visual"},
+    .vision_modules = {"visual"},
+    .describe_tower = describe_qwen3_vl_tower,
 };
 
 }  // namespace braid::model

@@ -4,8 +4,9 @@
 // Qwen4 has the same layers, on several residual streams. Its attention is block-sparse, but within the indexer's
 // budget it chooses every block, so the indexer does not affect the result and gets no gradient.
 //
-// Qwen3.5's positions have three axes. In text those are equal, so mrope_section changes nothing.
+// Qwen3.5's positions have three axes. In text those are equal, so only its tower reads mrope_section.
 
+#include "model/architectures/vision_towers.h"
 #include "model/specs/decoder.h"
 #include "model/specs/moe_config.h"
 
@@ -170,6 +171,8 @@ extern const Architecture kQwen35{
     .text = &kQwen35Text,
     .text_module = "model.language_model",
     .towers = {"visual", "mtp"},
+    .vision_modules = {"visual"},
+    .describe_tower = describe_qwen3_5_tower,
 };
 
 extern const Architecture kQwen35Moe{
@@ -178,6 +181,8 @@ extern const Architecture kQwen35Moe{
     .text = &kQwen35MoeText,
     .text_module = "model.language_model",
     .towers = {"visual", "mtp"},
+    .vision_modules = {"visual"},
+    .describe_tower = describe_qwen3_5_tower,
 };
 
 extern const Architecture kQwen4Text{

@@ -112,6 +112,15 @@ ModelConfig read_model_config(const Json& config, const std::string& origin) {
   return model;
 }
 
+TowerSpec read_tower(const Json& config, const std::string& origin) {
+  ConfigReader whole(config, origin);
+  const Architecture& architecture = find_architecture(whole);
+  if (!config.contains("vision_config")) throw InputError("it has no vision tower");
+  if (architecture.describe_tower == nullptr)
+    throw InputError("the vision tower of {} is not implemented", architecture.model_type);
+  return architecture.describe_tower(whole, read_model_config(config, origin));
+}
+
 Json& text_section(Json& config) {
   return has_text_config(config) ? config["text_config"] : config;
 }

@@ -13,6 +13,9 @@ const Architecture& find_architecture(ConfigReader& config);
 // `origin` is the file's name, for messages.
 ModelConfig read_model_config(const Json& config, const std::string& origin);
 
+// Describes the model's vision tower, or throws an InputError that says why it has none that Braid can run.
+TowerSpec read_tower(const Json& config, const std::string& origin);
+
 // Returns the object that holds the text model's fields: a wrapper's text_config, or else the config itself.
 Json& text_section(Json& config);
 const Json& text_section(const Json& config);

@@ -18,6 +18,7 @@ extern const Architecture kGemma4Text, kGemma4, kGemma4UnifiedText, kGemma4Unifi
 extern const Architecture kGptOss;
 extern const Architecture kPhi3;
 extern const Architecture kOlmo3;
+extern const Architecture kIdefics3, kQwen3Vl, kQwen3VlMoe;
 
 std::span<const Architecture* const> architectures() {
   static const std::array all{&kLlama,
@@ -55,7 +56,10 @@ std::span<const Architecture* const> architectures() {
                               &kMistral3,
                               &kMistral3OfMinistral3,
                               &kGlm4Moe,
-                              &kGlm4MoeLite};
+                              &kGlm4MoeLite,
+                              &kIdefics3,
+                              &kQwen3Vl,
+                              &kQwen3VlMoe};
   return all;
 }
 

@@ -39,6 +39,12 @@ std::unique_ptr<nn::Layer> AttentionBuilder::build(const std::string& module, co
   layer->kv_heads = spec.kv_heads;
   layer->head_size = spec.head_size;
   layer->scores = spec.scores;
+  if (const std::optional<TowerSpec>& tower = weights_.config.tower) {
+    const bool slides = spec.scores.window > 0;
+    if (tower->seeing_whole_images == TowerSpec::all_layers ||
+        (tower->seeing_whole_images == TowerSpec::sliding_layers && slides))
+      layer->scores.sight = Sight::whole_images;
+  }
   layer->output_gate = spec.output_gate;
   layer->source = spec.source;
   layer->shared_as = spec.shared_as;

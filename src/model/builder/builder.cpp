@@ -4,6 +4,7 @@
 #include "model/builder/attention_builder.h"
 #include "model/builder/moe_builder.h"
 #include "model/builder/recurrent_builder.h"
+#include "model/builder/tower_builder.h"
 #include "model/layers/chain.h"
 #include "model/layers/embedding.h"
 #include "model/layers/head.h"
@@ -24,10 +25,12 @@ class ModelBuilder {
 
   nn::Model build() {
     add_embedding();
+    if (config_.tower) add_tower();
     if (config_.per_layer_width > 0) add_per_layer_inputs();
     for (; block_index_ < config_.layers(); ++block_index_) add_block(block_index_);
     add_head();
     model_.spec = layout_.finish();
+    if (config_.tower) adapt_decoder_to(*config_.tower);
     return std::move(model_);
   }
 
@@ -38,11 +41,14 @@ class ModelBuilder {
     return {nn::kHiddenStates, config_.streams * config_.hidden, rows};
   }
 
+  int64_t deep_stack_count() const { return config_.tower ? config_.tower->deep_stack_count() : 0; }
+
   // Nothing reads the last MLP's output for a token that is not scored. An MoE router's losses count every token.
   RowKind rows_after_last_block() const {
     const bool ends_in_mlp =
         config_.layers() > 0 && std::holds_alternative<MlpSpec>(config_.blocks.back().back().layer);
-    return ends_in_mlp && config_.streams == 1 ? RowKind::scored_tokens : RowKind::tokens;
+    return ends_in_mlp && config_.streams == 1 && deep_stack_count() < config_.layers() ? RowKind::scored_tokens
+                                                                                        : RowKind::tokens;
   }
 
   void add_embedding() {
@@ -64,6 +70,23 @@ class ModelBuilder {
     unit->streams = config_.streams;
     embedding_ = unit.get();
     model_.units.push_back(std::move(unit));
+  }
+
+  void add_tower() {
+    layout_.begin_unit(
+        {.name = "vision tower", .kind = UnitKind::inputs, .inputs = {hidden_states()}, .outputs = {hidden_states()}});
+    model_.units.push_back(build_tower(config_, weights_.tuning, layout_));
+  }
+
+  // Under mrope_section, the frequencies take turns among the axes, until the row and the column have their counts.
+  void adapt_decoder_to(const TowerSpec& tower) {
+    if (tower.seeing_whole_images != TowerSpec::no_layers)
+      model_.spec.whole_view_tokens = weights_.tuning.tower.load.largest_view;
+    if (!tower.mrope_section) return;
+    for (RopeFrequencies& rope : model_.ropes) {
+      for (int64_t index = 0; index < std::ssize(rope.radians_per_token); ++index)
+        rope.axes.push_back(index / 3 < (*tower.mrope_section)[index % 3] ? index % 3 : 0);
+    }
   }
 
   ActivationSpec per_layer_input(int64_t block) const {
@@ -105,13 +128,20 @@ class ModelBuilder {
     const int64_t first_equal_block =
         rows == RowKind::tokens ? std::ranges::find(config_.blocks, spec) - config_.blocks.begin() : index;
     layout_.begin_unit({.name = module, .inputs = {hidden_states()}, .outputs = {hidden_states(rows)}},
-                       first_equal_block);
+                       index < deep_stack_count() ? -1 - index : first_equal_block);
     std::unique_ptr<nn::Layer> block =
         config_.streams > 1 ? hyper_residual(module, spec) : residual(module, spec, rows);
     if (!config_.block_scale.empty()) {
       const TensorSpec scale{module + "." + config_.block_scale, TensorKind::small, {1}, {Init::constant, 1}};
       const nn::Param factor = layout_.add_buffer(scale, weights_.role(module) == Role::trained);
       block = std::make_unique<nn::Chain>(std::move(block), std::make_unique<nn::StoredScale>(factor));
+    }
+    if (index < deep_stack_count()) {
+      const ActivationSpec features = deep_stack_input(config_, index);
+      layout_.add_input(features);
+      auto addition = std::make_unique<nn::AddsReceived>();
+      addition->name = features.name;
+      block = std::make_unique<nn::Chain>(std::move(block), std::move(addition));
     }
     model_.units.push_back(std::make_unique<nn::Block>(std::move(block)));
   }

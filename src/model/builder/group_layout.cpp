@@ -7,6 +7,7 @@ namespace braid::model {
 void GroupLayout::begin_unit(UnitSpec unit, int64_t description) {
   signatures_.push_back({static_cast<int64_t>(unit.kind), description});
   spec_.units.push_back(std::move(unit));
+  trained_in_unit_.clear();
 }
 
 nn::Param GroupLayout::add(std::vector<TensorSpec> fused, Role role, QuantType quant_type) {
@@ -59,18 +60,19 @@ nn::Param GroupLayout::add_to(Kind kind, Role role, std::vector<TensorSpec> fuse
 
   nn::Param param{.group = entry->second,
                   .offset = group.elements,
-                  .shape = fused[0].shape,
+                  .shape = fused[0].shape.empty() ? Shape{1} : fused[0].shape,
                   .trainable = group.trainable,
                   .quant_type = group.quant_type};
   param.shape[0] = 0;
   for (TensorSpec& tensor : fused) {
-    param.shape[0] += tensor.shape[0];
+    param.shape[0] += tensor.shape.empty() ? 1 : tensor.shape[0];
     tensor.offset = group.elements;
     group.elements += tensor.slice_elements();
     group.tensors.push_back(std::move(tensor));
   }
   signatures_.back().insert(signatures_.back().end(), {static_cast<int64_t>(role), static_cast<int64_t>(quant_type)});
   signatures_.back().insert(signatures_.back().end(), param.shape.begin(), param.shape.end());
+  if (param.trainable) trained_in_unit_.push_back(param);
   return share(param);
 }
 

@@ -43,6 +43,8 @@ class GroupLayout {
   // Lets the current unit use another unit's tensor.
   nn::Param share(const nn::Param& param);
 
+  const std::vector<nn::Param>& trained_in_unit() const { return trained_in_unit_; }
+
   ModelSpec finish();
 
  private:
@@ -52,6 +54,7 @@ class GroupLayout {
 
   ModelSpec spec_;
   const Strategy& strategy_;
+  std::vector<nn::Param> trained_in_unit_;
   std::vector<Shape> signatures_;  // per unit: everything that determines its compute
   std::map<std::tuple<Kind, Role, QuantType, int>, int>
       groups_;  // the key's int is the unit, or for adapters the stage

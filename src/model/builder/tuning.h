@@ -3,6 +3,7 @@
 #include "model/builder/adapter_config.h"
 #include "model/layers/per_layer_inputs.h"
 #include "model/layers/router.h"
+#include "model/layers/tower.h"
 
 namespace braid::model {
 
@@ -22,6 +23,13 @@ inline std::string served_prefix(size_t index) {
   return "served." + std::to_string(index) + ".";
 }
 
+// How a vision tower is used, if the model's config has one.
+struct TowerUse {
+  bool is_tuned = false;  // the tuning applies to it too, so its weights may differ from the base's
+  ImageLoad load{};
+  std::shared_ptr<vision::ImageFeed> feed{};
+};
+
 // Which parameters are trainable: those that the adapter names, or without an adapter, all or none.
 struct Tuning {
   bool everything = false;
@@ -32,6 +40,7 @@ struct Tuning {
   std::map<std::string, QuantType> kept_types{};  // of the tensors that are quantised in their file, by name
   // The tables that can stay in their files while they are frozen, by name.
   std::map<std::string, nn::RowReader> tables_in_files{};
+  TowerUse tower{};
 
   // Returns the type in which a frozen matrix is held.
   QuantType type_of(const std::string& name, bool may_quantise) const {

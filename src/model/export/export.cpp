@@ -29,7 +29,7 @@ namespace fs = std::filesystem;
 constexpr auto kTokenizerFiles = std::to_array<std::string_view>(
     {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
      "merges.txt", "tokenizer.model", "chat_template.jinja", "chat_template.json", "preprocessor_config.json",
-     "processor_config.json"});
+     "processor_config.json", "video_preprocessor_config.json"});
 constexpr std::array<std::string_view, 6> kModelFiles{
     "config.json",         "generation_config.json",    "model.safetensors.index.json",
     "adapter_config.json", "adapter_model.safetensors", kChangedBaseFile};
@@ -93,8 +93,13 @@ void write_folder(const Pretrained& pretrained, const ExportRequest& request, st
   const StagedFolder staged(partial_path(request.folder / "export"));
   write_weights(staged.path());
   for (const std::string_view name : kTokenizerFiles) {
-    const Path from = pretrained.source.tokenizer_folder() / name;
+    const bool is_processors = name.ends_with("processor_config.json");
+    const Path from =
+        (is_processors ? pretrained.source.processor_folder() : pretrained.source.tokenizer_folder()) / name;
     if (fs::exists(from)) write_file_atomically(staged.path() / name, read_file(from));
+  }
+  if (const std::optional<vision::Processor>& processor = pretrained.source.images->processor) {
+    for (const auto& [name, text] : processor->changed_files) write_file_atomically(staged.path() / name, text);
   }
   for (const char* name : {"tokenizer_config.json", "special_tokens_map.json"}) {
     if (request.special_tokens.empty() || !fs::exists(staged.path() / name)) continue;
@@ -206,7 +211,7 @@ std::vector<checkpoint::TensorToWrite> tensors_of_model(const Pretrained& pretra
   std::vector<checkpoint::TensorToWrite> tensors;
   for (int group = 0; group < std::ssize(model.groups); ++group) {
     for (const TensorSpec& tensor : model.groups[group].tensors) {
-      if (tensor.is_only_in_adapter()) continue;
+      if (tensor.is_only_in_adapter() || passes_through(pretrained, model.groups[group], tensor)) continue;
       for (const FilePart& part : parts_in_model_files(tensor, pretrained.config)) {
         const checkpoint::TensorToWrite exact = to_write(model, group, tensor, part, read);
         std::ranges::move(request.base_types ? request.base_types->convert(tensor, part, exact) : std::vector{exact},

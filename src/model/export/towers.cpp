@@ -1,10 +1,13 @@
 #include "model/export/towers.h"
 
+#include <regex>
+
 #include <ATen/ops/empty.h>
 #include <fmt/ranges.h>
 
 #include "base/error.h"
 #include "model/export/exported_values.h"
+#include "model/hf/tower_tensors.h"
 #include "model/specs/architecture.h"
 
 namespace braid::model {
@@ -29,6 +32,19 @@ std::vector<checkpoint::TensorToWrite> with_stored(std::vector<checkpoint::Tenso
   return tensors;
 }
 
+// Returns a lookahead that fails for the vision tower's adapted layers, if there are any.
+std::string unless_adapted(const Pretrained& pretrained) {
+  std::set<std::string> patterns;
+  for (const GroupSpec& group : pretrained.model.spec.groups) {
+    for (const TensorSpec& tensor : group.tensors) {
+      if (!tensor.name.ends_with(kLoraASuffix) || !is_in_vision_tower(pretrained.config, tensor.name)) continue;
+      const std::string module = tensor.name.substr(0, tensor.name.size() - kLoraASuffix.size());
+      patterns.insert(std::regex_replace(module, std::regex(R"(\.\d+\.)"), R"(.\d+.)"));
+    }
+  }
+  return patterns.empty() ? "" : fmt::format("(?!({})$)", fmt::join(patterns, "|"));
+}
+
 }  // namespace
 
 std::vector<checkpoint::TensorToWrite> with_towers(std::vector<checkpoint::TensorToWrite> tensors, DType dtype,
@@ -48,6 +64,11 @@ std::vector<checkpoint::TensorToWrite> with_adapter_of_towers(std::vector<checkp
   return with_stored(std::move(tensors), dtype, pretrained.adapter_of_towers, kAdapterKeyPrefix);
 }
 
+bool passes_through(const Pretrained& pretrained, const GroupSpec& group, const TensorSpec& tensor) {
+  return is_in_vision_tower(pretrained.config, tensor.name) && !pretrained.source.random_seed &&
+         (!pretrained.tuning.tower.is_tuned || group.exact);
+}
+
 void exclude_towers(Json& adapter_config, const Pretrained& pretrained) {
   const std::vector<std::string>& towers = pretrained.config.architecture->towers;
   if (towers.empty() || !pretrained.adapter_of_towers.empty()) return;
@@ -57,8 +78,9 @@ void exclude_towers(Json& adapter_config, const Pretrained& pretrained) {
   if (towers == std::vector<std::string>{"mtp"}) return;
   // AutoModelForCausalLM loads some wrappers' text model alone, under other names. PEFT would then match none of the
   // adapter's tensors, and run the untrained model. With those names excluded, it raises an error.
-  adapter_config["exclude_modules"] = fmt::format(R"((.*\.)?({})\..*{})", fmt::join(towers, "|"),
-                                                  architecture.text != nullptr ? R"(|model\.layers\..*)" : "");
+  adapter_config["exclude_modules"] =
+      fmt::format(R"({}(.*\.)?({})\..*{})", unless_adapted(pretrained), fmt::join(towers, "|"),
+                  architecture.text != nullptr ? R"(|model\.layers\..*)" : "");
 }
 
 void check_towers_are_unchanged(const Pretrained& pretrained) {
@@ -66,8 +88,7 @@ void check_towers_are_unchanged(const Pretrained& pretrained) {
   for (const auto& [name, tensor] : pretrained.adapter_of_towers) {
     if (name.ends_with(kLoraASuffix)) continue;
     if (name.ends_with(kLoraBSuffix) && !tensor.read_all().any().item<bool>()) continue;
-    throw InputError("{}: {} changes a tower, and Braid merges only the text model. Merge this adapter in PEFT",
-                     tensor.path(), name);
+    throw InputError("{}: {} changes a tower that Braid does not run. Merge this adapter in PEFT", tensor.path(), name);
   }
 }
 

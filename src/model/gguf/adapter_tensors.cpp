@@ -2,6 +2,7 @@
 
 #include "model/builder/moe_builder.h"
 #include "model/gguf/tensors/file_form.h"
+#include "model/hf/tower_tensors.h"
 
 namespace braid::gguf {
 namespace {
@@ -62,6 +63,7 @@ void add_lora_pair(std::vector<FileTensor>& tensors, const model::Pretrained& pr
 std::vector<FileTensor> adapter_tensors(const model::Pretrained& pretrained, const model::GgufMap& map,
                                         const TensorType& type) {
   if (pretrained.tuning.adapter->is_dora()) refuse_adapter("DoRA");
+  if (pretrained.tuning.tower.is_tuned || model::adapts_tower(pretrained)) refuse_adapter("LoRA in the vision tower");
   for (const auto& [name, key] : pretrained.adapter_keys) {
     if (!model::is_lora_name(name)) refuse_adapter(fmt::format("a trained {}", name));
   }

@@ -118,7 +118,8 @@ class KeyWriter {
     set_count("rope.dimension_count", frequencies.rotated_size());
     set_number("rope.freq_base", rope.theta);
     if (target_.map.has_three_position_axes) {
-      // The axes take the frequencies in turn. In text they are equal, so the split does not affect the result.
+      // The axes take the frequencies in turn. Where a published mrope_section stops that for the slowest ones,
+      // llama.cpp would not turn them at all, so the split is always even.
       const auto pairs = static_cast<int32_t>(frequencies.rotated_size() / 2);
       set("rope.dimension_sections", std::vector{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0});
     }
@@ -290,7 +291,6 @@ TargetArchitecture target_architecture(const model::Pretrained& pretrained) {
   model::ConfigReader config(text_config, pretrained.source.base / "config.json");
   const model::Architecture& architecture = pretrained.config.architecture->text_architecture();
   if (architecture.gguf == nullptr) config.refuse("model_type", "its export as GGUF is not implemented");
-  if (!pretrained.towers.empty()) log::note("The GGUF file holds only the text model.");
 
   TargetArchitecture target{.map = architecture.gguf(config, pretrained.config)};
   target.metadata["general.architecture"] = target.map.architecture;

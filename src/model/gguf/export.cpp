@@ -7,11 +7,13 @@
 #include "model/gguf/file/hf_config.h"
 #include "model/gguf/file_tensors.h"
 #include "model/gguf/modelfile.h"
+#include "model/gguf/projector.h"
 
 namespace braid::gguf {
 namespace {
 
 constexpr std::string_view kGgufFile = "model.gguf";
+constexpr std::string_view kProjectorFile = "mmproj.gguf";
 constexpr std::string_view kAdapterFile = "adapter.gguf";
 constexpr std::string_view kTemplateFile = "chat_template.jinja";
 constexpr std::string_view kModelfile = "Modelfile";
@@ -60,7 +62,13 @@ void commit_files(const StagedFolder& staged, const Path& folder, std::span<cons
 Path export_gguf(const model::Pretrained& pretrained, const ExportOptions& options) {
   const model::ModelSource& source = pretrained.source;
   const Path folder = options.output_dir;
-  const std::array names{Path(kGgufFile), Path(kModelfile)};
+  const TensorType& type = chosen_type(pretrained, options);
+  // A tower is small, and loses more to quantisation than a decoder does.
+  const std::optional<Projector> projector =
+      pretrained.config.tower ? projector_of(pretrained, type.block_values > 1 ? kF16 : type) : std::nullopt;
+  if (!pretrained.config.tower && !pretrained.towers.empty()) log::note("The GGUF file holds only the text model.");
+  std::vector names{Path(kGgufFile), Path(kModelfile)};
+  if (projector) names.insert(names.begin(), kProjectorFile);
   check_nothing_is_lost(source, folder, names, options.overwrite_output_dir);
   if (source.has_adapter() && source.random_seed)
     throw InputError("{} was trained on random weights, so it has no base to be folded into", options.model);
@@ -74,8 +82,11 @@ Path export_gguf(const model::Pretrained& pretrained, const ExportOptions& optio
   TargetText text = target_text(pretrained, format);
   const model::SamplingDefaults sampling = model::sampling_defaults(source);
   const std::string description = modelfile({Path(".") / kGgufFile}, format.chat_template, text, sampling);
-  const TensorType& type = chosen_type(pretrained, options);
   Metadata metadata = architecture.metadata;
+  if (projector && pretrained.config.tower->deep_stack_count() > 0) {
+    metadata[architecture.map.architecture + ".n_deepstack_layers"] =
+        static_cast<uint32_t>(pretrained.config.tower->deep_stack_count());
+  }
   metadata.merge(text.metadata);
   metadata.merge(sampling_keys(sampling));
   metadata["general.file_type"] = type.file_type;
@@ -86,8 +97,10 @@ Path export_gguf(const model::Pretrained& pretrained, const ExportOptions& optio
               folder);
   const StagedFolder staged(partial_path(folder / "export"));
   const int64_t bytes = write_gguf(staged.path() / kGgufFile, metadata, file_tensors(pretrained, architecture, type));
+  if (projector) write_gguf(staged.path() / kProjectorFile, projector->metadata, projector->tensors);
   write_file_atomically(staged.path() / kModelfile, description);
   commit_files(staged, folder, names);
+  if (projector) log::note("Wrote the vision tower to {}, for llama.cpp's --mmproj.", folder / kProjectorFile);
   log::note("Wrote {} ({}, in {}) and its {}.", folder / kGgufFile, log::bytes(static_cast<double>(bytes)), type.name,
             kModelfile);
   return folder / kGgufFile;

@@ -7,6 +7,7 @@
 #include "model/export/export.h"
 #include "model/gguf/tensors/file_form.h"
 #include "model/gguf/type_mix.h"
+#include "model/hf/tower_tensors.h"
 
 namespace braid::gguf {
 namespace {
@@ -64,7 +65,7 @@ std::vector<FileTensor> file_tensors(const model::Pretrained& pretrained, const 
   const DType exported_as = &type == &kBf16 ? DType::bf16 : DType::f32;
   for (const GroupSpec& group : pretrained.model.spec.groups) {
     for (const TensorSpec& tensor : group.tensors) {
-      if (tensor.is_only_in_adapter()) continue;
+      if (tensor.is_only_in_adapter() || model::is_in_vision_tower(pretrained.config, tensor.name)) continue;
       add_file_tensors(tensors, pretrained, tensor, type, group.exact ? DType::f32 : exported_as, target.map);
     }
   }

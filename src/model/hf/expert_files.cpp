@@ -144,7 +144,12 @@ ExpertMatrices matrices_of(const TensorSpec& tensor, const ModelConfig& config) 
 void fuse_expert_weights(checkpoint::StoredTensors& stored, const ModelConfig& config) {
   for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
     const auto fused = stored.find(matrices.name);
-    if (fused != stored.end() && has_inputs_first(config, fused->second)) transpose_matrices(fused->second);
+    const Shape& shape = matrices.shape;
+    const bool looks_transposed = fused != stored.end() && config.first<MoeSpec>()->may_have_inputs_first &&
+                                  fused->second.shape != shape &&
+                                  fused->second.shape == Shape{shape[0], shape[2], shape[1]};
+    if (looks_transposed || (fused != stored.end() && has_inputs_first(config, fused->second)))
+      transpose_matrices(fused->second);
     put_fused(stored, matrices.name, take_per_expert(stored, matrices, ".weight"));
   }
 }

@@ -17,6 +17,7 @@
 #include "model/hf/new_tokens.h"
 #include "model/hf/tables_in_files.h"
 #include "model/hf/tensor_names.h"
+#include "model/hf/tower_tensors.h"
 
 namespace braid::model {
 namespace {
@@ -96,7 +97,8 @@ void read_base_tensors(Pretrained& pretrained) {
   }
 }
 
-// A checkpoint has no towers, so they come from its base, if the base's weights are still there.
+// A checkpoint has only a tower that it trained, so the others come from its base, if the base's weights are still
+// there.
 void read_towers_of_base(Pretrained& pretrained) {
   const Architecture& architecture = *pretrained.config.architecture;
   if (architecture.towers.empty() || !checkpoint::has_model_weights(pretrained.source.base)) return;
@@ -121,28 +123,6 @@ void check_tensor(const Pretrained& pretrained, const TensorSpec& tensor, bool t
     throw InputError("{}: {} has the shape {}, and the config calls for {}", found->second.path(), tensor.name,
                      found->second.shape, tensor.shape);
   }
-}
-
-// A key that matches nothing would otherwise leave the model silently different from the one that was saved.
-void match_tensors(const Pretrained& pretrained) {
-  std::set<std::string> used;
-  for (const GroupSpec& group : pretrained.model.spec.groups) {
-    for (const TensorSpec& tensor : group.tensors) {
-      check_tensor(pretrained, tensor, group.trainable);
-      used.insert(tensor.name);
-    }
-  }
-  std::vector<std::string> left_out;
-  for (const auto& [name, tensor] : pretrained.stored) {
-    const bool has_scales = !pretrained.config.fp8_block.empty() && name.ends_with(kFp8ScalesSuffix);
-    if (used.contains(name) || has_scales || name.ends_with("rotary_emb.inv_freq")) continue;
-    if (pretrained.source.overrides.empty() || pretrained.adapter_keys.contains(name)) {
-      throw InputError("{}: its tensor {} has no place in the model that the config describes", tensor.path(), name);
-    }
-    left_out.push_back(name);
-  }
-  if (!left_out.empty())
-    log::warn("model_overrides leaves out {} stored tensors, such as {}", left_out.size(), left_out[0]);
 }
 
 // Returns the dtype that holds all the group's stored tensors exactly, which is fp32 for a mix. If the weight files are
@@ -251,6 +231,8 @@ Pretrained open_pretrained(ModelSource source, Tuning tuning) {
     if (kept != QuantType::none) pretrained.tuning.kept_types[name] = kept;
   }
   keep_tables_in_files(pretrained);
+  // Only a checkpoint whose run trained the tower has such tensors here.
+  if (tensors_outside_tower(pretrained).size() < pretrained.stored.size()) return with_tower(pretrained, {}, true);
   pretrained.model = regrouped(pretrained, {});
   match_tensors(pretrained);
   return pretrained;
@@ -271,6 +253,28 @@ Pretrained open_for_planning(ModelSource source, Tuning tuning) {
   }
   pretrained.model = regrouped(pretrained, {});
   return pretrained;
+}
+
+// A key that matches nothing would otherwise leave the model silently different from the one that was saved.
+void match_tensors(const Pretrained& pretrained) {
+  std::set<std::string> used;
+  for (const GroupSpec& group : pretrained.model.spec.groups) {
+    for (const TensorSpec& tensor : group.tensors) {
+      check_tensor(pretrained, tensor, group.trainable);
+      used.insert(tensor.name);
+    }
+  }
+  std::vector<std::string> left_out;
+  for (const auto& [name, tensor] : pretrained.stored) {
+    const bool has_scales = !pretrained.config.fp8_block.empty() && name.ends_with(kFp8ScalesSuffix);
+    if (used.contains(name) || has_scales || name.ends_with("rotary_emb.inv_freq")) continue;
+    if (pretrained.source.overrides.empty() || pretrained.adapter_keys.contains(name)) {
+      throw InputError("{}: its tensor {} has no place in the model that the config describes", tensor.path(), name);
+    }
+    left_out.push_back(name);
+  }
+  if (!left_out.empty())
+    log::warn("model_overrides leaves out {} stored tensors, such as {}", left_out.size(), left_out[0]);
 }
 
 void refuse_training_noise(const Pretrained& pretrained) {

@@ -41,6 +41,9 @@ Pretrained open_pretrained(ModelSource source, Tuning tuning);
 // For planning: the same as open_pretrained if the weight files are present, and otherwise built from the config alone.
 Pretrained open_for_planning(ModelSource source, Tuning tuning);
 
+// Throws unless the stored tensors are those that the model has, in its shapes.
+void match_tensors(const Pretrained& pretrained);
+
 // Throws if the config asks for a kind of dropout that is not implemented. That matters only in training.
 void refuse_training_noise(const Pretrained& pretrained);
 

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "model/hf/tower_tensors.h"
 
 namespace braid::model {
 
@@ -17,6 +18,10 @@ Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folde
   ModelSource found = find_model(request);
   found.is_served_beside_base = true;
   found.base_hash = base.source.base_hash;
+  // The adapter may resize images in its own way, but the one tower must find them.
+  vision::ImageSupport images = base.config.tower ? *found.images : *base.source.images;
+  images.index = base.source.images->index;
+  found.images = std::make_shared<vision::ImageSupport>(std::move(images));
   Tuning tuning{.adapter = read_adapter(found)};
   Pretrained adapted = open_pretrained(std::move(found), std::move(tuning));
   base.source.base_hash = adapted.source.base_hash;
@@ -27,6 +32,11 @@ Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folde
   };
   if (adapted.config_json != base.config_json || adapted.source.random_seed != base.source.random_seed)
     refuse("was trained with other model_overrides or init");
+  if (base.config.tower && (adapted.tuning.tower.is_tuned || adapts_tower(adapted))) refuse("adapts the vision tower");
+  if (const auto& processor = adapted.source.images->processor; processor && base.config.tower) {
+    int64_t& largest_view = base.tuning.tower.load.largest_view;
+    largest_view = std::max(largest_view, processor->most_view_tokens());
+  }
   for (const auto& [name, key] : adapted.adapter_keys) {
     if (!is_lora_name(name)) refuse(fmt::format("has a {} of its own", name));
   }

@@ -1,1 +1,1 @@
-braid_folder(layers USES comm specs)
+braid_folder(layers USES comm vision)

@@ -14,12 +14,21 @@ ops::Qkv operands_of(const Pass& pass, const AttentionCall& call, const ops::Qkv
   return {call.rows_in(qkv.q), gather(qkv.k), gather(qkv.v), qkv.sinks};
 }
 
+ops::AttentionMask mask_of(const Pass& pass, const AttentionCall& call, const AttentionScores& scores) {
+  const Tensor& ahead = pass.batch.ahead_in_views;
+  return {.spans = call.spans,
+          .scores = scores,
+          .is_prefill = pass.mode == Mode::decode,
+          .ahead = scores.sight == Sight::whole_images && ahead.defined() ? call.rows_in(ahead) : Tensor()};
+}
+
 // Returns the output, and then each call's log-sum-exps.
 std::vector<Tensor> compute(const Pass& pass, const ops::Qkv& qkv, const AttentionScores& scores) {
   const std::vector<AttentionCall>& calls = pass.batch.attention_calls;
   std::vector<Tensor> results{calls.size() > 1 ? pass.context.activations(qkv.q.sizes()) : Tensor()};
   for (const AttentionCall& call : calls) {
-    const ops::AttentionOutput part = ops::attention(pass.context, operands_of(pass, call, qkv), {call.spans, scores});
+    const ops::AttentionOutput part =
+        ops::attention(pass.context, operands_of(pass, call, qkv), mask_of(pass, call, scores));
     results.push_back(part.log_sum_exps);
     if (calls.size() > 1) {
       ops::copy(pass.context, part.out, call.rows_in(results[0]));
@@ -76,8 +85,7 @@ Tensor attend_through_cache(const Pass& pass, const ops::KeyValueCache& cache, c
   // kernels. Only one copy is held at a time.
   for (const AttentionCall& call : places.prefills) {
     const ops::Qkv dense = operands_of(pass, call, {qkv.q, cache.k, cache.v, qkv.sinks});
-    ops::copy(context, ops::attention(context, dense, {.spans = call.spans, .scores = scores, .is_prefill = true}).out,
-              call.rows_in(out));
+    ops::copy(context, ops::attention(context, dense, mask_of(pass, call, scores)).out, call.rows_in(out));
   }
   return out;
 }
@@ -94,7 +102,7 @@ void attend_backward(const Pass& pass, const AttentionScores& scores, const Tens
                                  ? ops::Qkv{call.rows_in(gradients.q), context.activations(operands.k.sizes()),
                                             context.activations(operands.v.sizes()), gradients.sinks}
                                  : gradients;
-    ops::attention_backward(context, operands, {call.spans, scores},
+    ops::attention_backward(context, operands, mask_of(pass, call, scores),
                             {call.rows_in(out), pass.saved.pop("log-sum-exps")}, call.rows_in(out_gradient), written);
     if (!call.key_rows.defined()) continue;
     // The gradients of a shared prefix's copies are summed.

@@ -15,6 +15,7 @@ class Chain final : public Layer {
   explicit Chain(std::unique_ptr<Layers>... layers) {
     (layers_.push_back(std::move(layers)), ...);
   }
+  explicit Chain(std::vector<std::unique_ptr<Layer>> layers) : layers_(std::move(layers)) {}
 
   Tensor forward(const Pass& pass, const Tensor& x) const override {
     Tensor y = x;

@@ -131,14 +131,20 @@ void add_run(std::vector<AdapterRun>& runs, AdapterRun run) {
 }  // namespace
 
 DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& sequence_ranks,
-                         std::span<const RopeFrequencies> ropes, std::optional<RandomKey> noise)
+                         std::span<const RopeFrequencies> ropes, std::optional<RandomKey> step_noise)
     : sequence(sequence_ranks), all_rows(batch.rows()) {
   const TokenShard share = sequence.token_shard();
   rows = share.count_of(all_rows);
   tokens = context.upload(own_rows_of(batch.tokens, share));
   const std::vector<int64_t> positions = own_rows_of(batch.positions, share);
   const std::vector<int64_t> lengths = own_rows_of(sequence_lengths(batch), share);
-  for (const RopeFrequencies& rope : ropes) cos_sin.push_back(ops::rope_cos_sin(context, rope, positions, lengths));
+  for (const RopeFrequencies& rope : ropes) {
+    cos_sin.push_back(ops::rope_cos_sin(
+        context, rope, rope.axes.empty() ? positions : positions_on_three_axes(batch, share), lengths));
+  }
+  views = view_rows_of(batch, share);
+  if (const std::vector<int64_t> ahead = tokens_ahead_in_views(batch); !ahead.empty())
+    ahead_in_views = context.upload(ahead);
 
   // Each token already has its target, so splitting the tokens across ranks loses no label at a boundary.
   std::vector<int64_t> own_scored;
@@ -181,6 +187,7 @@ DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& 
     add_run(scored_adapter_runs,
             {segment.adapter, first_scored, scored_before(segment.begin + segment.length) - first_scored});
   }
+  noise = step_noise;
   if (!noise) return;
 
   const std::vector<int64_t> keys = own_rows_of(dropout_keys(batch, *noise), share);

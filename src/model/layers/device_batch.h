@@ -10,6 +10,7 @@
 #include "backend/ops/recurrent_spans.h"
 #include "base/random.h"
 #include "base/specs/batch.h"
+#include "model/layers/batch_images.h"
 
 namespace braid::nn {
 
@@ -64,9 +65,9 @@ struct RoutedSizes {
 // The device-side form of a Batch, built once per micro-batch. A row is one token. The tensors cover only this
 // sequence-parallel rank's tokens, except those for mixers, which cover all.
 struct DeviceBatch {
-  // `noise` is the step's key for dropout. Without one there is no dropout.
+  // `step_noise` is the step's key for dropout. Without one there is no dropout.
   DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& sequence_ranks,
-              std::span<const RopeFrequencies> ropes, std::optional<RandomKey> noise);
+              std::span<const RopeFrequencies> ropes, std::optional<RandomKey> step_noise);
 
   bool is_divided() const { return sequence.size() > 1; }
   const CachePlaces& cache_for(int64_t window) const { return window > 0 && sliding_cache ? *sliding_cache : cache; }
@@ -95,6 +96,9 @@ struct DeviceBatch {
   std::vector<AttentionCall> attention_calls;  // in training and scoring
   Tensor row_keys;                             // each token's random key for dropout
   Tensor scored_row_keys;
+  std::optional<RandomKey> noise;
+  std::vector<ViewRows> views;
+  Tensor ahead_in_views;  // how many later tokens of its own view each token has; undefined with no image
   CachePlaces cache;
   std::optional<CachePlaces> sliding_cache;  // set if the sliding layers have pages of their own
   std::vector<AdapterRun> adapter_runs;

@@ -13,6 +13,7 @@ namespace braid::nn {
 
 class Layer;
 struct Head;
+struct PatchGrid;
 
 // What the mixers' caches have room for.
 struct CacheCapacity {
@@ -25,6 +26,8 @@ struct CacheCapacity {
 struct DecodeState {
   CacheCapacity capacity;
   std::map<const Layer*, Tensor> of_layer{};
+  ImageView divided_view{};  // the latest view that a pass has taken only the start of
+  Tensor its_features{};
 };
 
 // The routing statistics that one rank accumulates over a training step.
@@ -90,6 +93,7 @@ struct Pass {
   DecodeState* decode = nullptr;           // set in Mode::decode
   const TeacherOutput* teacher = nullptr;  // set in distillation
   SideChannel* side = nullptr;             // set inside a block
+  const PatchGrid* patches = nullptr;      // set inside a vision tower
   MemoryOptions savings{};
   Scoring scoring{};
   ExpertScope experts{};
@@ -110,6 +114,7 @@ struct Pass {
             .decode = decode,
             .teacher = teacher,
             .side = side,
+            .patches = patches,
             .savings = savings,
             .scoring = scoring,
             .experts = experts,

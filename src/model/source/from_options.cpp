@@ -22,7 +22,8 @@ ModelRequest model_request(const config::Options& options) {
                        .special_tokens = parsed_or_null(options.special_tokens),
                        .system_prompt = options.system_prompt,
                        .prompt_format = options.prompt_format,
-                       .alpaca_prompt = options.alpaca_prompt};
+                       .alpaca_prompt = options.alpaca_prompt,
+                       .max_pixels = options.max_pixels};
   if (!options.model_overrides.text.empty()) request.overrides = Json::parse(options.model_overrides.text);
   if (options.init == "random") request.random_seed = options.seed;
   if (!options.quantize.empty()) request.quantize = quant_type_named(options.quantize);
@@ -32,7 +33,7 @@ ModelRequest model_request(const config::Options& options) {
 ModelRequest model_request_of_run(const Json& run) {
   config::Options original;
   for (const char* name : {"model", "base_model", "model_revision", "model_overrides", "init", "seed", "chat_template",
-                           "add_tokens", "special_tokens", "quantize"}) {
+                           "add_tokens", "special_tokens", "quantize", "max_pixels"}) {
     config::restore_option(original, config::find_option(name, config::kTrain, name), run.at("options"));
   }
   return model_request(original);

@@ -121,6 +121,26 @@ void add_tokens(ModelSource& source, const std::vector<std::string>& tokens) {
   if (size > limits_of(source).vocab_size) source.overrides["vocab_size"] = size;
 }
 
+// A model whose images cannot be read still works on text.
+std::shared_ptr<const vision::ImageSupport> image_support_of(const ModelSource& source) {
+  const auto support = std::make_shared<vision::ImageSupport>();
+  try {
+    const TowerSpec tower = read_tower(overridden(source.config, source.overrides), source.base / "config.json");
+    support->processor.emplace(tower, source.processor_folder(), source.max_pixels);
+  } catch (const InputError& error) {
+    support->refusal = error.what();
+    if (source.max_pixels) throw InputError("max_pixels cannot be applied to this model: {}", error.what());
+  }
+  return support;
+}
+
+text::TextFormat load_format(const ModelSource& source, std::time_t now, text::TemplateUse use) {
+  text::TextFormat format =
+      text::load_text_format(source.tokenizer_folder(), source.text, now, use, source.model_type());
+  format.images = source.images;
+  return format;
+}
+
 void apply_changes(ModelSource& source, const ModelRequest& request) {
   source.overrides.update(request.overrides);
   add_tokens(source, request.add_tokens);
@@ -134,6 +154,8 @@ void apply_changes(ModelSource& source, const ModelRequest& request) {
   source.text.alpaca_prompt = request.alpaca_prompt;
   if (!request.chat_template_kwargs.is_null()) source.text.variables = request.chat_template_kwargs;
   if (!request.special_tokens.is_null()) source.text.special_tokens = request.special_tokens;
+  if (request.max_pixels) source.max_pixels = request.max_pixels;
+  source.images = image_support_of(source);
   source.quant_type = request.quantize.value_or(source.gguf.empty() ? source.trained_on : QuantType::none);
   if (!source.gguf.empty() && source.quant_type != QuantType::none)
     throw InputError("quantize: {} is a GGUF file, whose matrices keep the types that they have there", source.gguf);
@@ -230,6 +252,12 @@ Path ModelSource::file(std::string_view name) const {
   return !adapter.empty() && exists(adapter / name) ? adapter / name : base / name;
 }
 
+Path ModelSource::processor_folder() const {
+  const bool is_in_adapter =
+      !adapter.empty() && (exists(adapter / "preprocessor_config.json") || exists(adapter / "processor_config.json"));
+  return is_in_adapter ? adapter : base;
+}
+
 ModelSource find_model(const ModelRequest& request, hub::Files files, const Commits& pinned) {
   if (exists(Path(request.model) / checkpoint::kManifestFile) && !exists(Path(request.model) / "config.json") &&
       !holds_adapter(request.model))
@@ -264,14 +292,12 @@ std::optional<ModelSource> recipe_model(const ModelRequest& request) {
 }
 
 text::TextFormat text_format_of(const ModelSource& source, std::time_t now) {
-  return text::load_text_format(source.tokenizer_folder(), source.text, now, text::TemplateUse::requests,
-                                source.model_type());
+  return load_format(source, now, text::TemplateUse::requests);
 }
 
 std::optional<text::TextFormat> find_text_format(const ModelSource& source, std::time_t now) {
   if (!exists(source.file("tokenizer.json")) && !source.text.needs_tokenizer()) return std::nullopt;
-  return text::load_text_format(source.tokenizer_folder(), source.text, now, text::TemplateUse::rows,
-                                source.model_type());
+  return load_format(source, now, text::TemplateUse::rows);
 }
 
 std::map<std::string, std::string> exported_templates(const ModelSource& source,

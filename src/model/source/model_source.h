@@ -8,6 +8,7 @@
 #include "data/data_request.h"
 #include "hub/hub.h"
 #include "text/text_format.h"
+#include "vision/image.h"
 
 namespace braid::model {
 
@@ -36,6 +37,7 @@ struct ModelRequest {
   std::optional<std::string> system_prompt{};
   std::string prompt_format = "auto";
   bool alpaca_prompt = false;
+  std::optional<int64_t> max_pixels{};
 };
 
 // What `--model` names, once its files are on this machine.
@@ -60,6 +62,9 @@ struct ModelSource {
   bool base_is_named = false;          // base_model named the base, so it may differ from the record
   bool is_served_beside_base = false;  // serve's `adapter` option named this adapter, and `model` its base
 
+  std::optional<int64_t> max_pixels;
+  std::shared_ptr<const vision::ImageSupport> images = std::make_shared<vision::ImageSupport>();
+
   // Set if `--model` names a checkpoint. The fields above then describe the model that its run started from.
   Path checkpoint;
   Json run;
@@ -69,6 +74,7 @@ struct ModelSource {
   // The adapter's own copy of a tokenizer or generation file if it has one, else the base's, which may not exist.
   Path file(std::string_view name) const;
   Path tokenizer_folder() const { return file("tokenizer.json").parent_path(); }
+  Path processor_folder() const;
 };
 
 // A hub name that is in `pinned` resolves to that commit.

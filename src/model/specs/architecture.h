@@ -32,7 +32,11 @@ struct Architecture {
   const Architecture* text = nullptr;  // the architecture of its text_config
   std::string_view text_module{};      // the text model's module within the wrapper
 
-  std::vector<std::string> towers{};  // modules that do not affect the result on text, and are exported untouched
+  std::vector<std::string>
+      towers{};  // modules that do not affect the result on text, and so are loaded only for images
+  std::vector<std::string> vision_modules{};  // those of them that describe_tower() has
+  // Takes the wrapper's whole config. Null if the model's images are not implemented.
+  TowerSpec (*describe_tower)(ConfigReader& config, const ModelConfig& model) = nullptr;
   std::vector<Rename> renames{};
   int64_t (*count_layers)(ConfigReader& config) = nullptr;  // for a config that may lack num_hidden_layers
   const char* length_limit = nullptr;                       // the field that is its LengthLimit, if it has one

@@ -194,8 +194,9 @@ struct MoeSpec {
   bool is_shared_outside = false;   // the shared expert's module is beside this one, in the block
   int64_t latent_size = 0;          // if not 0, the routed experts work at this width, between two projections
   bool is_stacked_in_files = false;
-  bool has_inputs_first = false;  // unquantised files have each expert's matrices as [inputs, outputs]
-  bool has_biases = false;        // the router's projection has one, and so does each expert's
+  bool has_inputs_first = false;       // unquantised files have each expert's matrices as [inputs, outputs]
+  bool may_have_inputs_first = false;  // only some do, which their shapes show
+  bool has_biases = false;             // the router's projection has one, and so does each expert's
   // If set, the router reads an RMSNorm of its input, whose weight has this name, divided by the root of its width.
   std::optional<NormSpec> router_norm{};
   std::string expert_scales{};  // if set, the name of a factor on each expert's routing weights

@@ -4,6 +4,7 @@
 
 #include "base/specs/model_spec.h"
 #include "model/specs/layer_specs.h"
+#include "model/specs/tower_spec.h"
 
 namespace braid::model {
 
@@ -26,7 +27,8 @@ struct ModelConfig {
   int64_t per_layer_width = 0;
   int64_t per_layer_vocabulary = 0;
   std::vector<BlockSpec> blocks;
-  std::string block_scale;  // if set, the name of a stored number that multiplies each block's output
+  std::string block_scale;         // if set, the name of a stored number that multiplies each block's output
+  std::optional<TowerSpec> tower;  // set only if the vision tower is loaded
   NormSpec final_norm;
   std::optional<HyperConnectionSpec> final_connection{};  // in place of the final norm
   double logit_softcap = 0;                               // if not 0, a logit becomes softcap * tanh(logit / softcap)

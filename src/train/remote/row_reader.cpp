@@ -61,6 +61,7 @@ WeightedRow RowReader::read_row(Json row, data::DataReport& report) const {
 
   WeightedRow sequences;
   data::tokenize_row(std::move(row), request_, format(), report, [&](const data::StoredRow& made) {
+    if (!made.images.empty()) throw InputError("a Session takes only text; braid.train takes images");
     const auto& [tokens, labels] = made.sample;
     request_.length_limit.check(std::ssize(tokens), "it", "Set max_length, to cut longer rows");
     sequences.push_back({{tokens.begin(), tokens.end()}, {labels.begin(), labels.end()}});

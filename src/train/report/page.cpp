@@ -207,6 +207,19 @@ std::string episode_text(const Json& messages) {
   return fmt::to_string(fmt::join(lines, "\n"));
 }
 
+// The media type is written here, so that a log cannot make the page load anything.
+std::string thumbnails_of(const Json& line) {
+  constexpr std::string_view kStart = "data:image/jpeg;base64,";
+  std::string tags;
+  for (const Json& image : line.value("images", Json::array())) {
+    const Json* thumbnail = find_member(image, "thumbnail");
+    const std::string url = thumbnail != nullptr ? html::text_of(*thumbnail) : "";
+    if (url.starts_with(kStart))
+      tags += fmt::format("<img src=\"{}\" alt=\"{}\"> ", url, html::text_of(image.value("path", Json("An image"))));
+  }
+  return tags.empty() ? "" : tags + "<br>";
+}
+
 // Returns a table of the first few samples of the last step that has any.
 std::string samples_in(const Path& log) {
   std::vector<Json> lines;
@@ -224,7 +237,9 @@ std::string samples_in(const Path& log) {
   std::string rows;
   for (const Json& line : lines) {
     rows += "<tr>";
-    for (const std::string& name : columns) rows += "<td>" + html::text_of(line.value(name, Json())) + "</td>";
+    for (const std::string& name : columns)
+      rows +=
+          "<td>" + (name == "prompt" ? thumbnails_of(line) : "") + html::text_of(line.value(name, Json())) + "</td>";
     rows += "</tr>\n";
   }
   return fmt::format("<div class=\"wide\"><table><tr><th>{}</th></tr>\n{}</table></div>\n",
@@ -272,7 +287,7 @@ std::string page_of(const ReportedRuns& runs) {
   std::string charts;
   for (const ChartSpec& spec : kCharts) charts += chart_of(spec, runs);
   return fmt::format(R"({0}<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>{1}</title>
 <style>
 {2}</style>

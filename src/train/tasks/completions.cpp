@@ -44,6 +44,8 @@ Json completion_line(const TrainingData& training_data, int64_t row, const infer
   const std::span<const int32_t> prompt = training_data.train_rows[row].tokens;
   Json line = completion.to_json({training_data.train_rows.origin(row), {prompt.begin(), prompt.end()}});
   line["prompt"] = training_data.prompt_encoder->tokenizer().decode(prompt, false);
+  if (Json images = inference::logged_images(prompt, *training_data.prompt_encoder); !images.empty())
+    line["images"] = std::move(images);
   return line;
 }
 

@@ -94,6 +94,8 @@ GenerationEval::Generated GenerationEval::answer(engine::Session& session, const
                           data::trim(text::without_reasoning(question.reference));
     Json& line = result.lines.emplace_back(answers[row].to_json(question));
     line.update({{"prompt", prompt_encoder_.tokenizer().decode(question.prompt, false)}, {"exact_match", is_exact}});
+    if (Json images = inference::logged_images(question.prompt, prompt_encoder_); !images.empty())
+      line["images"] = std::move(images);
     if (episodes) line.update(episodes->log_fields(row));
     matches += is_exact ? 1 : 0;
   }

@@ -1,0 +1,146 @@
+"""Images as people's files have them."""
+
+import csv
+import json
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+import braid as api
+from tests.support.programs import braid, json_lines, refusal, write_rows
+from tests.support.rows import chat
+from tests.support.vision import data_url, exchange, file_of, picture
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "images").mkdir()
+    for index, size in enumerate([(50, 37), (20, 60)]):
+        picture(index, *size).save(tmp_path / f"images/{index}.png")
+    return tmp_path
+
+
+def losses(model, data, **options):
+    result = json.loads(braid("eval", model=model, data=data, json=True, per_row=True, **options).stdout)
+    return [row["loss"] for row in result["rows"]]
+
+
+def user_with(*parts):
+    return [{"role": "user", "content": [*parts, {"type": "text", "text": "Which?"}]}, chat("", "Both.")[1]]
+
+
+def test_every_shape_of_row_gives_the_same_loss(vision_model, folder):
+    paths = ["images/0.png", "images/1.png"]
+    urls = [data_url(picture(0)), data_url(picture(1, 20, 60))]
+    sharegpt = [{"from": "human", "value": "<image><image>Which?"}, {"from": "gpt", "value": "Both."}]
+    rows = [
+        exchange("Which?", "Both.", *paths),
+        {"messages": user_with({"type": "image"}, {"type": "image", "text": None, "index": 1}), "images": paths},
+        {"messages": chat("Which?", "Both."), "images": paths},
+        {"messages": user_with(*({"type": "image_url", "image_url": {"url": url}} for url in urls))},
+        {"messages": user_with(*({"type": "image", "url": f"file://{folder / path}"} for path in paths))},
+        {"messages": chat("<image><image>Which?", "Both."), "Images": urls},
+        {"messages": [chat("Which?")[0] | {"images": paths}, chat("", "Both.")[1]]},
+        {"conversations": sharegpt, "image": paths},
+        {"instruction": "<image><image>Which?", "output": "Both.", "images": [{"path": path} for path in paths]},
+        {"prompt": "Which?", "completion": "Both.", "images": json.dumps(paths)},
+        exchange("Which?", "Both.", *reversed(paths)),
+    ]
+    *same, swapped = losses(vision_model("qwen3_vl"), write_rows(folder / "rows.jsonl", rows))
+    assert same == pytest.approx([same[0]] * len(same), rel=1e-6) and swapped != pytest.approx(same[0], rel=1e-4)
+
+
+def test_the_python_api_takes_pillows_images_and_paths(vision_model, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    rows = [dict(question="Which?", answer="This.", image=image) for image in ("images/0.png", picture(0))]
+    (expected,) = losses(vision_model("qwen3_vl"), write_rows(folder / "rows.jsonl", rows[:1]))
+    for row in rows:
+        assert api.evaluate(model=vision_model("qwen3_vl"), data=[row])["loss"] == pytest.approx(expected, rel=1e-6)
+
+
+def test_parquet_and_csv_give_the_same_loss(vision_model, folder):
+    model = vision_model("idefics3")
+    rows = [dict(question="Which?", answer="This.", image=name) for name in ("images/0.png", "", "images/1.png")]
+    expected = losses(model, write_rows(folder / "rows.jsonl", rows))
+    with (folder / "rows.csv").open("w") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+    stored = [
+        row | dict(image=dict(bytes=(folder / row["image"]).read_bytes(), path="gone.png") if row["image"] else None)
+        for row in rows
+    ]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(stored), folder / "rows.parquet")
+    assert losses(model, folder / "rows.csv") == losses(model, folder / "rows.parquet") == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (exchange("A", "B", "absent.png"), "absent.png: there is no such file"),
+        (exchange("A", "B", "images"), "it is not a file that can be read"),
+        (exchange("A", "B", "cut.jpg"), "cut.jpg: it is a damaged JPEG"),
+        (exchange("A", "B", "http://127.0.0.1:9/a.png"), "Braid fetches no images"),
+        (exchange("A", "B", "data:image/png;base64,@@@@"), "its base64 is damaged"),
+        (exchange("A <image>", "B", "images/0.png"), "which this model keeps for its images"),
+        (exchange("A", "B", *["images/0.png"] * 129), "has 129 images, and the limit is 128"),
+        ({"messages": chat("<image>A", "B")}, "has <image>, and the row has no image for it"),
+        (
+            {"messages": chat("<image><image>A", "B"), "image": "images/0.png"},
+            "has 1 image, and the messages have places for 2",
+        ),
+        ({"messages": user_with({"type": "image"})}, "this part names no image"),
+        (
+            {"messages": chat("A", [{"type": "image", "image": "images/0.png"}])},
+            "an assistant turn cannot hold an image",
+        ),
+        ({"text": "A", "image": "images/0.png"}, "an image needs a chat"),
+        ({"messages": chat("A", "B"), "images": [7]}, "an image's path or data URL"),
+        ({"messages": chat("A", "B"), "videos": ["a.mp4"]}, "no audio or video"),
+        ({"messages": user_with({"type": "input_audio"})}, 'a part of type "input_audio" cannot be read'),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_image_is_a_bad_row(row, message, vision_model, folder):
+    (folder / "cut.jpg").write_bytes(file_of(picture(0), "jpeg")[:-200])
+    job = dict(model=vision_model("idefics3"), data=write_rows(folder / "rows.jsonl", [exchange("A", "B"), row]))
+    said = refusal("data", **job)
+    assert "rows.jsonl:2: field " in said and message in said
+    assert "1 skipped as bad" in braid("data", **job, skip_bad_rows=True).stdout
+
+
+def test_the_token_cache_notices_an_image_that_changes_or_appears(vision_model, folder):
+    rows = [exchange("A", "B", "images/0.png"), exchange("A", "B", "late.png")]
+    job = dict(model=vision_model("qwen3_vl"), data=write_rows(folder / "rows.jsonl", rows), skip_bad_rows=True)
+    (first,) = losses(**job)
+    picture(0).save(folder / "late.png")
+    assert losses(**job) == pytest.approx([first, first], rel=1e-6)
+    picture(5).save(folder / "images/0.png")
+    changed, same = losses(**job)
+    assert same == pytest.approx(first, rel=1e-6) and changed != pytest.approx(first, rel=1e-4)
+
+
+def test_max_length_never_cuts_an_image(vision_model, folder):
+    model = vision_model("idefics3")
+    row = {"messages": exchange("A", "B", "images/0.png")["messages"] + exchange("C", "D", "images/1.png")["messages"]}
+    data = write_rows(folder / "rows.jsonl", [row])
+    image = json.loads((model / "config.json").read_text())["image_token_id"]
+    (whole,) = json_lines(braid("data", model=model, data=data, json=True).stdout)
+    places = [index for index, token in enumerate(whole["input_ids"]) if token == image]
+    of_first = sum(place < whole["labels"].index(max(whole["labels"])) for place in places)
+    (cut,) = json_lines(braid("data", model=model, data=data, json=True, max_length=places[-1]).stdout)
+    assert 0 < cut["input_ids"].count(image) == of_first < len(places) and len(cut["images"]) == 1
+    assert "lower max_pixels" in refusal("data", model=model, data=data, max_length=20)
+    (everything,) = json_lines(braid("data", model=model, data=data, json=True, train_on="all").stdout)
+    assert [index for index, label in enumerate(everything["labels"]) if label < 0] == places
+
+
+def test_braid_data_and_the_report_show_the_images(vision_model, folder):
+    data = write_rows(folder / "rows.jsonl", [exchange("A", "B", "images/0.png")])
+    job = dict(model=vision_model("idefics3"), data=data)
+    shown = braid("data", **job).stdout
+    assert "images/0.png, 50 x 37 pixels, seen as 7 views of 24 x 24" in shown and shown.count("⟨9 image tokens⟩") == 7
+    options = dict(eval_data=data, eval_limit=1, max_steps=1, eval_generation_config=dict(max_tokens=2))
+    braid("train", **job, **options, output_dir=folder / "out")
+    assert '<img src="data:image/jpeg;base64,/9j/' in (folder / "out/report.html").read_text()

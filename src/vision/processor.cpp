@@ -69,9 +69,15 @@ Processor::Processor(const model::TowerSpec& tower, const Path& folder, std::opt
   read_sizes(config);
   fingerprint = to_line(
       {fields, max_pixels.value_or(0), tower.image_token, tower.start_token, tower.end_token, tower.token_side()});
+  if (max_pixels) {
+    limit_pixels(fields, *max_pixels);
+    read_sizes(config);
+  }
+  if (tower.longest_view && most_view_tokens() > *tower.longest_view) {
+    throw InputError("{}: an image may take {} tokens, and the model's sliding_window is {}; lower max_pixels", path,
+                     most_view_tokens(), *tower.longest_view);
+  }
   if (!max_pixels) return;
-  limit_pixels(fields, *max_pixels);
-  read_sizes(config);
   if (exists(folder / "preprocessor_config.json")) changed_files["preprocessor_config.json"] = fields.dump(2);
   if (!is_nested) return;
   whole["image_processor"] = fields;

@@ -1,6 +1,7 @@
 """Tiny vision models with their processors, images for them, and transformers as their oracle."""
 
 import base64
+import copy
 import io
 import json
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 import transformers as hf
 from PIL import Image
+from transformers.image_utils import load_image
 
 from tests.support.oracle import plain_name
 from tests.support.programs import braid, json_lines, write_rows
@@ -88,7 +90,8 @@ FAMILIES = {
         GEMMA4_TOWER | dict(standardize=True),
     ),
     "gemma4_unified": Family(
-        "gemma4_unified", "gemma4", "gemma4", text_of("gemma4_unified", use_bidirectional_attention="vision"),
+        "gemma4_unified", "gemma4", "gemma4",
+        text_of("gemma4_unified", use_bidirectional_attention="vision", sliding_window=72),
         dict(patch_size=2, pooling_kernel_size=2, mm_embed_dim=24, output_proj_dims=24, mm_posemb_size=80),
     ),
 }  # fmt: skip
@@ -138,15 +141,15 @@ def make_processor(folder, family):
     return processor, {f"{name}_id": tokenizer.convert_tokens_to_ids(GEMMA4_TOKENS[name]) for name in names}
 
 
-def make_vision_model(folder, name, **text):
+def make_vision_model(folder, name, tower=None, **text):
     family = FAMILIES[name]
     processor, ids = make_processor(folder, family)
     processor.save_pretrained(folder)
     torch.manual_seed(0)
     config = hf.AutoConfig.for_model(
         family.model_type,
-        text_config=json.loads(json.dumps(TEXT | dict(pad_token_id=0) | family.text | text)),
-        vision_config=family.vision | dict(initializer_range=0.1),
+        text_config=json.loads(json.dumps(TEXT | family.text | dict(pad_token_id=0) | text)),
+        vision_config=family.vision | dict(initializer_range=0.1) | (tower or {}),
         **family.wrapper | ids,
     )
     model = hf.AutoModelForImageTextToText.from_config(config)
@@ -169,11 +172,11 @@ def make_vision_model(folder, name, **text):
     return folder
 
 
-def picture(seed, width=50, height=37):
+def picture(seed, width=50, height=37, noise=40):
     """Smooth colours with some noise, so that a resize has edges to get wrong."""
     draw = np.random.default_rng(seed)
     coarse = Image.fromarray(draw.integers(0, 256, (4, 5, 3), dtype=np.uint8)).resize((width, height), Image.BICUBIC)
-    noisy = np.asarray(coarse) + draw.integers(-40, 40, (height, width, 3))
+    noisy = np.asarray(coarse) + draw.integers(-noise, noise + 1, (height, width, 3))
     return Image.fromarray(noisy.clip(0, 255).astype(np.uint8))
 
 
@@ -211,6 +214,10 @@ def write_mixed_rows(folder):
 
 
 def processed(processor, messages, **options):
+    """Pillow opens the images, since torchvision's own decoders do not load beside this build of PyTorch."""
+    messages = copy.deepcopy(messages)
+    for part in (part for message in messages for part in message["content"] if "image" in part):
+        part["image"] = load_image(part["image"])
     return processor.apply_chat_template(messages, tokenize=True, return_dict=True, return_tensors="pt", **options)
 
 

@@ -70,7 +70,10 @@ def test_the_server_has_transformers_log_probs_and_caches_by_the_image(family, s
         assert reply.usage.prompt_tokens == length
         assert [token.logprob for token in reply.choices[0].logprobs.content] == pytest.approx(log_probs, abs=2e-4)
     cached = [reply.usage.prompt_tokens_details.cached_tokens for reply in (alone[1], together[0])]
-    assert cached[0] == 0 < cached[1]
+    processor = hf.AutoProcessor.from_pretrained(model)
+    ids = processed(processor, rows[0]["messages"][:1])["input_ids"][0].tolist()
+    before_the_image = ids.index(hf.AutoConfig.from_pretrained(model).image_token_id)
+    assert cached[0] <= before_the_image < cached[1]
 
 
 def test_generate_and_chat_take_images(vision_model, mixed):

@@ -38,7 +38,8 @@ def rows_for(task, rows):
     [
         ("idefics3", "sft", dict(lora_r=4)),
         ("qwen3_vl", "sft", dict(train_vision=True)),
-        ("gemma3", "dpo", dict(train_vision=True, lora_r=4, lora_dropout=0.1)),
+        ("gemma3", "dpo", dict(train_vision=True, lora_r=4)),
+        pytest.param("idefics3", "sft", dict(train_vision=True, lora_r=4, lora_dropout=0.1), marks=pytest.mark.slow),
         ("qwen3_5", "grpo", {}),
         pytest.param("gemma4", "sft", dict(train_vision=True), marks=pytest.mark.slow),
         pytest.param("gemma4_both_ways", "grpo", dict(train_vision=True), marks=pytest.mark.slow),

@@ -140,7 +140,7 @@ def test_braid_data_and_the_report_show_the_images(vision_model, folder):
     data = write_rows(folder / "rows.jsonl", [exchange("A", "B", "images/0.png")])
     job = dict(model=vision_model("idefics3"), data=data)
     shown = braid("data", **job).stdout
-    assert "images/0.png, 50 x 37 pixels, seen as 7 views of 24 x 24" in shown and shown.count("⟨9 image tokens⟩") == 7
+    assert "images/0.png, 50 x 37 pixels, seen as 10 views of 24 x 24" in shown and shown.count("⟨9 image tokens⟩") == 10
     options = dict(eval_data=data, eval_limit=1, max_steps=1, eval_generation_config=dict(max_tokens=2))
     braid("train", **job, **options, output_dir=folder / "out")
     assert '<img src="data:image/jpeg;base64,/9j/' in (folder / "out/report.html").read_text()

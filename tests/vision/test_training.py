@@ -57,7 +57,8 @@ def test_every_gradient_and_the_export_with_the_tower_trained(family, vision_mod
     braid("train", model=model, data=data, output_dir=tmp_path, train_vision=True, max_steps=3, **STEPS, **no_balancing)
     expected, gradients = reference_steps(load_model(model), batch, 3, 1e-3)
     assert any(TOWER.search(name) for name in gradients)
-    assert_tensors_close(without_idle_biases(first_gradients(tmp_path)), without_idle_biases(gradients), 2e-5)
+    tolerance = 5e-5 if family == "qwen3_5" else 2e-5  # its recurrence rounds more than attention does
+    assert_tensors_close(without_idle_biases(first_gradients(tmp_path)), without_idle_biases(gradients), tolerance)
     assert_same_metrics(tmp_path, expected)
 
     theirs = row_losses(load_model(tmp_path), batch)

@@ -9,7 +9,7 @@
 namespace braid::model {
 namespace {
 
-TowerSpec gemma4_without_steps(ConfigReader& config, const ModelConfig& model) {
+TowerSpec gemma4_without_steps(ConfigReader& config, const ModelConfig& model, TowerSpec::Layers seeing_both_ways) {
   ConfigReader text = config.section("text_config");
   // A batch has the id 0 at an image's tokens, where transformers looks the padding token up.
   if (model.per_layer_width > 0) text.refuse_unless_number("pad_token_id", 0);
@@ -19,7 +19,7 @@ TowerSpec gemma4_without_steps(ConfigReader& config, const ModelConfig& model) {
           .start_token = config.count("boi_token_id", 255999, 0),
           .end_token = config.count("eoi_token_id", 258882, 0),
           .has_channels_last = true,
-          .seeing_whole_images = sees_both_ways ? TowerSpec::sliding_layers : TowerSpec::no_layers};
+          .seeing_whole_images = sees_both_ways ? seeing_both_ways : TowerSpec::no_layers};
 }
 
 void add_gemma4_block(TowerSpec& tower, ConfigReader& vision, const std::string& block, int64_t width) {
@@ -89,7 +89,7 @@ TowerSpec describe_gemma4_tower(ConfigReader& config, const ModelConfig& model) 
   const Json fields = vision_config(config, "{}");
   ConfigReader vision(fields, config.origin() + ": vision_config");
   vision.refuse_unless_text("hidden_activation", "gelu_pytorch_tanh");
-  TowerSpec tower = gemma4_without_steps(config, model);
+  TowerSpec tower = gemma4_without_steps(config, model, TowerSpec::sliding_layers);
   tower.patch_side = vision.count("patch_size", 16);
   tower.merge_side = vision.count("pooling_kernel_size", 3);
   tower.rope = PatchRope::by_halves;
@@ -112,8 +112,11 @@ TowerSpec describe_gemma4_unified_tower(ConfigReader& config, const ModelConfig&
   constexpr double kEpsilon = 1e-5;
   const Json fields = vision_config(config, "{}");
   ConfigReader vision(fields, config.origin() + ": vision_config");
-  TowerSpec tower = gemma4_without_steps(config, model);
+  TowerSpec tower = gemma4_without_steps(config, model, TowerSpec::all_layers);
   tower.patch_side = vision.count("patch_size", 16) * vision.count("pooling_kernel_size", 3);
+  // transformers lifts this model's window inside an image. That changes nothing for a view that fits the window.
+  if (tower.seeing_whole_images != TowerSpec::no_layers)
+    tower.longest_view = config.section("text_config").count("sliding_window", 1024);
   const int64_t inputs = 3 * tower.patch_side * tower.patch_side;
   const int64_t width = vision.count("mm_embed_dim", 3840);
   const std::string module = "model.embed_vision";

@@ -675,5 +675,9 @@ def test_llama_factorys_files(here):
     assert planned(config(LLAMA_FACTORY, finetuning_type="full"))[0]["lora_r"] == 0
     options, _ = planned(config(LLAMA_FACTORY, stage="dpo", dataset="pairs", pref_beta=0.2, pref_loss="sigmoid"))
     assert (options["task"], options["beta"]) == ("dpo", 0.2)
+    sees = dict(template="qwen3_vl_nothink", image_max_pixels=9999, freeze_vision_tower=False)
+    assert "freeze both or neither" in refusal("config", config(LLAMA_FACTORY, **sees))
+    expected = dict(max_pixels=9999, train_vision=True, chat_template="qwen3")
+    assert part_of(native(config(LLAMA_FACTORY, **sees, freeze_multi_modal_projector=False)), expected) == expected
     said = refusal("config", config(LLAMA_FACTORY, stage="ppo", dataset="swapped,absent", use_galore=True))
     assert all(words in said for words in ("stage: is", "user_tag", "has no dataset absent", "use_galore"))

@@ -98,7 +98,7 @@ def test_public_files(name, chosen, public_data, chat_model):
             "must first differ in an answer",
         ),
         (dict(prompt="Another?", chosen=[ASKED, GOOD], rejected=[ASKED, BAD]), "lacks what prompt says"),
-        (dict(prompt="a", chosen="b", rejected="c", images=["d"]), "only text"),
+        (dict(prompt="a", chosen="b", rejected="c", images=["d"]), "takes no images: it has no vision tower"),
         (dict(prompt=None, chosen="The sun", rejected="That"), "field prompt: is missing or null"),
         (dict(prompt="a", chosen=[], rejected=[BAD]), "field chosen: has no messages"),
     ],

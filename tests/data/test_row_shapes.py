@@ -124,8 +124,11 @@ BAD_ROWS = [
     ({"messages": ["Hi"]}, "field messages[0]: expected a JSON object"),
     ({"messages": [{"content": "a"}]}, "field messages[0].role: is missing"),
     ({"messages": chat("a", None)}, "field messages[1].content: is missing or null"),
-    ({"messages": chat([{"type": "image_url"}], "b")}, 'field messages[0].content[0].type: a part of type "image_url"'),
-    ({"messages": chat("<image>", "b"), "images": ["cat.png"]}, "field images: only text"),
+    (
+        {"messages": chat([{"type": "input_audio"}], "b")},
+        'field messages[0].content[0].type: a part of type "input_audio"',
+    ),
+    ({"messages": chat("<image>", "b"), "images": ["cat.png"]}, "field images[0]: this model takes no images"),
     ({"messages": chat("a", "b", system="c"), "system": "d"}, "field system: differs from the system turn"),
     ({"messages": chat("a", "b"), "chat_template_kwargs": {"x": 1}}, "chat_template_kwargs: x has no effect"),
     ({"messages": [turn("assistant", "a", weight=0.5)]}, "field messages[0].weight: expected 0 or 1"),

@@ -206,7 +206,9 @@ def test_bad_parquet_names_the_row_or_the_damage(chatml, parquet):
     assert "rows.parquet:100: field text: is missing or null" in chatml.refusal(path)
     path.write_bytes(path.read_bytes()[:-20])
     assert "rows.parquet: is cut off or damaged" in chatml.refusal(path)
-    assert "field image: only text" in chatml.refusal(parquet(pyarrow.table({"text": ["a"], "image": [b"\xff"]})))
+    assert "field image.bytes: it is not a PNG" in chatml.refusal(
+        parquet(pyarrow.table({"text": ["a"], "image": [b"\xff"]}))
+    )
 
 
 CHATS = [chat("a", "b", "c", "d", system="s"), chat("e", "f")]

@@ -105,7 +105,7 @@ def kernels(setting: Setting) -> list[Step]:
 def tasks(setting: Setting) -> list[Step]:
     """GRPO, DPO, QLoRA, fp8, MoE and serving: correctness, then speed"""
     others = [traced(setting, work, 90) for work in WORKS if work not in BESIDE_PEER]
-    return [tests(setting, "results", 240, "tests/gpu/test_tasks.py"), *others]
+    return [tests(setting, "results", 240, "tests/gpu/test_tasks.py", "tests/gpu/test_vision.py"), *others]
 
 
 def layouts(setting: Setting) -> list[Step]:

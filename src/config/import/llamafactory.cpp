@@ -15,6 +15,8 @@ std::vector<std::string> names_in(const Key& key) {
   return names;
 }
 
+constexpr std::string_view kOwnResizing = "the model's own processor resizes images, within max_pixels";
+
 // The keys of one dataset in dataset_info.json.
 KeyTable dataset_info_keys() {
   const auto read_prompt = [](const Key& key) {
@@ -116,10 +118,25 @@ void read_template(const Key& key) {
   key.set("chat_template", choose(key, {{"chatml", "chatml"},
                                         {"llama3", "llama3"},
                                         {"qwen", "qwen2"},
-                                        {"qwen3 qwen3_nothink", "qwen3"},
+                                        {"qwen3 qwen3_nothink qwen3_vl qwen3_vl_nothink", "qwen3"},
                                         {"qwen3_5 qwen3_5_nothink", "qwen3_5"},
                                         {"gemma3", "gemma3"}}));
   if (key.word().ends_with("_nothink")) key.warn("Braid uses the model's own template, with any think block it has");
+}
+
+// Braid trains the tower and its projector together, and LLaMA-Factory freezes each unless it is told otherwise.
+void read_frozen_vision(const Key& key) {
+  const auto is_frozen = [&](const char* name) { return !key.sibling(name) || key.sibling(name)->on(); };
+  if (is_frozen("freeze_vision_tower") != is_frozen("freeze_multi_modal_projector"))
+    key.refuse("Braid trains the vision tower and its projector together, so freeze both or neither");
+  if (!key.on()) key.imply("train_vision", "true");
+}
+
+// Only Qwen's processors keep an image's size. The others undo what LLaMA-Factory shrinks.
+void read_image_pixels(const Key& key) {
+  const std::string name = key.sibling("template") ? key.sibling("template")->word() : "";
+  if (name.starts_with("qwen3_vl") || name.starts_with("qwen3_5")) return key.pass_to("max_pixels");
+  ignored(kNumber, kOwnResizing)(key);
 }
 
 void read_added_tokens(const Key& key) {
@@ -156,6 +173,8 @@ KeyTable llamafactory() {
           {"lora_rank", read_lora_rank},
           {"lora_target", read_lora_target},
           {"additional_target", [](const Key& key) { key.set_list("modules_to_save", names_in(key)); }},
+          {"freeze_vision_tower freeze_multi_modal_projector", read_frozen_vision},
+          {"image_max_pixels", read_image_pixels},
           {"quantization_bit", to("quantize", {{"4", "nf4"}, {"8", "int8"}})},
           {"quantization_method", only("bnb bitsandbytes", "Braid has NF4 and int8")},
           {"quantization_type", only("nf4", "Braid's 4 bits are nf4")},
@@ -172,7 +191,7 @@ KeyTable llamafactory() {
 
           {"use_galore use_apollo use_badam use_muon use_adam_mini use_llama_pro use_kt use_*_loss pissa_init "
            "loraplus_lr_ratio mixture_of_depths shift_attn pref_ftx pref_bco_weight dpo_label_smoothing "
-           "create_new_adapter tokenized_path predict_with_generate",
+           "create_new_adapter freeze_language_model tokenized_path predict_with_generate",
            unsupported(kNotImplemented)},
           {"use_swanlab", unsupported(kNoTracker)},
 
@@ -181,8 +200,7 @@ KeyTable llamafactory() {
           {"use_fast_tokenizer resize_vocab cache_dir", ignored(kAny, kOwnLoading)},
           {"overwrite_cache preprocessing_* streaming buffer_size", ignored(kAny, kOwnReading)},
           {"plot_loss include_effective_tokens_per_second", ignored(kSwitch, kOwnLogs)},
-          {"image_m??_pixels video_m??_pixels",
-           ignored(kNumber, "the model's own processor resizes images, within max_pixels")},
+          {"image_min_pixels video_m??_pixels", ignored(kNumber, kOwnResizing)},
       },
       true};
   return own.then(trainer());

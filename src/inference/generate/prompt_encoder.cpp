@@ -83,10 +83,10 @@ std::set<int32_t> PromptEncoder::markers_of(const CompletionSyntax& syntax) cons
 // Many families mark their reasoning and calls with special tokens. Were those skipped, all would run into the answer.
 text::StreamingDetokenizer::Rules PromptEncoder::rules_for_plain_text(std::span<const int32_t> prompt) const {
   const text::ExpectedReasoning reasoning = reasoning_after(prompt);
-  if (reasoning.tags == &text::kThinkTags || !reasoning.is_possible())
-    return {.kept_special_tokens = markers_of({.tools = tool_format_})};
-  return {.kept_special_tokens = markers_of({.reasoning = reasoning, .tools = tool_format_}),
-          .reasoning = text::ReasoningSplitter(reasoning)};
+  text::StreamingDetokenizer::Rules rules{.kept_special_tokens =
+                                              markers_of({.reasoning = reasoning, .tools = tool_format_})};
+  if (reasoning.tags != &text::kThinkTags && reasoning.is_possible()) rules.reasoning.emplace(reasoning);
+  return rules;
 }
 
 std::string PromptEncoder::text_of(std::span<const int32_t> prompt, std::span<const int32_t> completion) const {

@@ -16,6 +16,12 @@ from bench.post_training_peer import Timer
 from bench.runs import json_lines
 
 
+def without_last_label(batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Braid does not train the line break after the token that ends an answer."""
+    batch["labels"][range(len(batch["labels"])), batch["attention_mask"].sum(1) - 1] = -100
+    return batch
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True)
@@ -37,7 +43,10 @@ def main() -> None:
             train_sampling_strategy="sequential", logging_steps=1, save_strategy="no", report_to="none",
             disable_tqdm=True,
         )  # fmt: skip
-        SFTTrainer(arguments.model, config, train_dataset=rows, peft_config=lora, callbacks=[timer]).train()
+        trainer = SFTTrainer(arguments.model, config, train_dataset=rows, peft_config=lora, callbacks=[timer])
+        collate = trainer.data_collator
+        trainer.data_collator = lambda examples: without_last_label(collate(examples))
+        trainer.train()
     print("\n".join(json.dumps(line) for line in timer.lines))
 
 

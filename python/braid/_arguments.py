@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from braid._errors import InputError
-from braid._rows import is_one_source, row_to_json, rows_of, to_json
+from braid._rows import is_one_source, is_pillows, png_of, row_to_json, rows_of, to_json
 from braid._types import Data, Functions, Words
 from braid.options import EvaluateOptions, ExportOptions, GenerateOptions, MergeOptions, PlanOptions
 
@@ -67,7 +67,7 @@ class TemporaryData:
         self._names: dict[str, str] = {}
 
     def as_files(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns the options, with a path in place of each table."""
+        """Returns the options, with a path in place of each table and Pillow image."""
         changed = dict(options)
         for name in _DATA_OPTIONS & {name for name, value in options.items() if value is not None}:
             if is_one_source(options[name]):
@@ -75,7 +75,17 @@ class TemporaryData:
             else:
                 sources = enumerate(options[name])
                 changed[name] = [self._path_of(one, f"{name}[{index}]", f"{name}-{index}") for index, one in sources]
+        if (images := options.get("image")) is not None:
+            images = images if isinstance(images, (list, tuple)) else [images]
+            changed["image"] = [self._file_of(image, index) for index, image in enumerate(images)]
         return changed
+
+    def _file_of(self, image: Any, index: int) -> Any:
+        if not is_pillows(image):
+            return image
+        path = self._folder / f"image-{index}.png"
+        path.write_bytes(png_of(image))
+        return path
 
     def _path_of(self, source: Any, name: str, stem: str) -> Any:
         if isinstance(source, (str, os.PathLike)):

@@ -25,12 +25,16 @@ def _is_frame(value: Any) -> bool:
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
 
 
-def _data_url(image: Any) -> str:
+def is_pillows(value: Any) -> bool:
+    return "PIL.Image" in sys.modules and isinstance(value, sys.modules["PIL.Image"].Image)
+
+
+def png_of(image: Any) -> bytes:
     """Returns a Pillow image as a PNG, which loses nothing, and keeps its EXIF orientation."""
     file = io.BytesIO()
     is_held_by_png = image.mode in ("1", "L", "LA", "P", "RGB", "RGBA")
     (image if is_held_by_png else image.convert("RGB")).save(file, "png", compress_level=1, exif=image.getexif())
-    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+    return file.getvalue()
 
 
 def _with_absolute_paths(images: Any) -> Any:
@@ -43,8 +47,8 @@ def _with_absolute_paths(images: Any) -> Any:
 
 def _plain(value: Any) -> Any:
     """Converts what `json` does not know: images, arrays, tensors, dates and paths."""
-    if "PIL.Image" in sys.modules and isinstance(value, sys.modules["PIL.Image"].Image):
-        return _data_url(value)
+    if is_pillows(value):
+        return "data:image/png;base64," + base64.b64encode(png_of(value)).decode()
     if hasattr(value, "tolist"):
         return value.tolist()
     is_of_pandas = type(value).__module__.partition(".")[0] == "pandas"

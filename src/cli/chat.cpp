@@ -1,5 +1,6 @@
 #include <csignal>
 #include <iostream>
+#include <regex>
 
 #include <unistd.h>
 
@@ -88,6 +89,13 @@ class Chat {
   int64_t completions_ = 0;
 };
 
+// A terminal quotes the path of a file that is dropped on it, or escapes its spaces.
+std::string without_shell_quoting(std::string_view path) {
+  if (path.size() > 1 && path.front() == path.back() && (path.front() == '"' || path.front() == '\''))
+    return std::string(path.substr(1, path.size() - 2));
+  return std::regex_replace(std::string(path), std::regex(R"(\\(\W))"), "$1");
+}
+
 void converse(Chat& chat) {
   const bool interactive = isatty(STDIN_FILENO) != 0;
   if (interactive)
@@ -100,7 +108,8 @@ void converse(Chat& chat) {
       if (data::trim(line) == "/clear") {
         chat.clear();
       } else if (constexpr std::string_view kCommand = "/image "; data::trim(line).starts_with(kCommand)) {
-        chat.attach(std::string(data::trim(data::trim(line).substr(kCommand.size()))));
+        chat.attach(without_shell_quoting(data::trim(data::trim(line).substr(kCommand.size()))));
+        if (interactive) log::note("The image goes with your next message.");
       } else if (!data::trim(line).empty()) {
         chat.answer(std::string(data::trim(line)));
       }

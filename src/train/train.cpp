@@ -217,6 +217,7 @@ Outcome train(const config::Settings& asked, comm::World& world, const std::opti
   if (start.checkpoint && !start.is_on_new_batches) trainer.restore(*start.checkpoint);
   Json record = job.identity.to_json();
   if (!job.tokens_cut.empty()) record["tokens_cut"] = job.tokens_cut;
+  if (engine.pretrained.config.tower) record["has_images"] = true;
   if (job.eval_rows.size() > 0) record["eval_fingerprint"] = job.eval_rows.fingerprint();
   record.update({{"sources", settings.sources()},
                  {"plan", plan.record},

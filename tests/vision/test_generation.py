@@ -85,7 +85,7 @@ def test_generate_and_chat_take_images(vision_model, mixed):
 
     *images, question = (part.get("image") or part["text"] for part in rows[3]["messages"][0]["content"])
     assert braid("generate", prompt=question, image=images, **options).stdout.strip() == expected[3].strip()
-    typed = "".join(f"/image {image}\n" for image in images) + question + "\n"
+    typed = "".join(f"/image {str(image)!r}\n" for image in images) + question + "\n"
     chatted = subprocess.run(command("chat", **options), input=typed, capture_output=True, text=True, check=True)
     assert chatted.stdout.strip() == expected[3].strip()
     assert "absent.png: there is no such file" in refusal("generate", prompt="A", image="absent.png", **options)

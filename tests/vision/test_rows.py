@@ -6,6 +6,7 @@ import json
 import pyarrow
 import pyarrow.parquet
 import pytest
+from PIL import ExifTags, Image
 
 import braid as api
 from tests.support.programs import braid, json_lines, refusal, write_rows
@@ -95,7 +96,7 @@ def test_parquet_and_csv_give_the_same_loss(vision_model, folder):
             {"messages": chat("A", [{"type": "image", "image": "images/0.png"}])},
             "an assistant turn cannot hold an image",
         ),
-        ({"text": "A", "image": "images/0.png"}, "an image needs a chat"),
+        ({"text": "A", "image": "images/0.png"}, "an image needs a prompt"),
         ({"messages": chat("A", "B"), "images": [7]}, "an image's path or data URL"),
         ({"messages": chat("A", "B"), "videos": ["a.mp4"]}, "no audio or video"),
         ({"messages": user_with({"type": "input_audio"})}, 'a part of type "input_audio" cannot be read'),
@@ -140,7 +141,62 @@ def test_braid_data_and_the_report_show_the_images(vision_model, folder):
     data = write_rows(folder / "rows.jsonl", [exchange("A", "B", "images/0.png")])
     job = dict(model=vision_model("idefics3"), data=data)
     shown = braid("data", **job).stdout
-    assert "images/0.png, 50 x 37 pixels, seen as 10 views of 24 x 24" in shown and shown.count("⟨9 image tokens⟩") == 10
+    assert (
+        "images/0.png, 50 x 37 pixels, seen as 10 views of 24 x 24" in shown and shown.count("⟨9 image tokens⟩") == 10
+    )
     options = dict(eval_data=data, eval_limit=1, max_steps=1, eval_generation_config=dict(max_tokens=2))
     braid("train", **job, **options, output_dir=folder / "out")
     assert '<img src="data:image/jpeg;base64,/9j/' in (folder / "out/report.html").read_text()
+
+
+def test_a_column_of_images_is_read_under_any_name_or_stops_the_run(vision_model, folder):
+    model, asked = vision_model("qwen3_vl"), dict(question="Which?", answer="Both.")
+
+    def rows(**fields):
+        return write_rows(folder / "metadata.jsonl", [fields])
+
+    expected = losses(model, rows(image="images/0.png", **asked))
+    assert expected != losses(model, rows(file_name="notes.txt", **asked))
+    for fields in [dict(file_name="images/0.png"), {"Image Path": "images\\0.png"}, dict(scan=data_url(picture(0)))]:
+        assert losses(model, rows(**fields, **asked)) == expected
+    assert losses(model, rows(file_name="images/0.png", **asked).parent) == expected
+    assert losses(model, rows(source="images/1.png", **exchange("Which?", "Both.", "images/0.png"))) == expected
+    assert "fetches no images" in refusal("data", model=model, data=rows(image_url="http://x.test/a.jpg?s=1", **asked))
+
+    data = rows(scan="images/0.png", **asked)
+    for command in ("data", "generate"):
+        assert "field scan: would be lost" in refusal(command, model=model, data=data)
+    assert losses(model, data, columns={"scan": "image"}) == expected
+    assert losses(model, data, columns={"scan": None}) != expected
+    assert losses(model, rows(question="Which?", answer="cat.png")) != expected
+
+
+def test_a_template_places_the_image_and_gives_captions_a_prompt(vision_model, folder):
+    model = vision_model("qwen3_vl")
+    parts = [dict(type="text", text="See "), dict(type="image", image="images/0.png")]
+    plain = write_rows(
+        folder / "plain.jsonl", [exchange("Which?", "Both.", "images/0.png"), dict(messages=user_with(*parts))]
+    )
+    first, inside = losses(model, plain)
+    data = write_rows(folder / "captions.jsonl", [dict(image="images/0.png", text="Both.")])
+    assert "--prompt-template" in refusal("data", model=model, data=data)
+    for template, expected in {"Which?": first, "See {{ image }}Which?": inside}.items():
+        assert losses(model, data, prompt_template=template, columns={"text": "answer"}) == pytest.approx([expected])
+
+
+def test_the_model_cards_example_answers_as_braid_does(vision_model, folder, monkeypatch, capsys):
+    monkeypatch.chdir(folder)
+    image = picture(0)
+    image.getexif()[ExifTags.Base.Orientation] = 6
+    image.save("image.jpg", exif=image.getexif())
+    picture(0).save("unturned.jpg")
+    rows = [exchange("What is this?", "yes", "image.jpg"), exchange("What is this?", "no", "unturned.jpg")]
+    data = write_rows(folder / "rows.jsonl", rows)
+    braid("train", model=vision_model("gemma3"), data=data, lora_r=8, learning_rate=0.01, max_steps=60, output_dir="out")
+    code = (folder / "out/README.md").read_text().split("```python\n")[1].split("```")[0]
+    exec(code.replace("THIS FOLDER OR REPOSITORY", "out").replace("=256", "=6"), {})
+    printed = capsys.readouterr().out
+    answer = api.generate(
+        model="out", prompt="What is this?", image=Image.open("image.jpg"), max_tokens=6, temperature=0
+    )
+    assert printed.strip() == answer.strip() == "yes"

@@ -41,10 +41,14 @@ ColumnTemplate::ColumnTemplate(const std::string& source, std::string option) : 
     throw InputError("{}, line {}: {}", option_, error.line, error.what());
   }
   add_names(body_, names_);
-  if (names_.empty())
-    throw InputError("{} reads no column. Write a column's name in double braces, as in {{{{ body }}}}", option_);
+  is_constant_ = names_.empty();
   names_.erase("row");
   for (const std::string& name : names_) columns_.insert(fold_name(name));
+}
+
+void ColumnTemplate::require_a_column() const {
+  if (is_constant_)
+    throw InputError("{} reads no column. Write a column's name in double braces, as in {{{{ body }}}}", option_);
 }
 
 std::string ColumnTemplate::render(const Json& row) const {

@@ -14,6 +14,8 @@ class ColumnTemplate {
 
   // The columns that it may read, normalised by fold_name.
   const KnownColumns& columns() const { return columns_; }
+  // Throws if the template gives every row the same text.
+  void require_a_column() const;
   // A blank cell is an empty string. Printing a column that the row does not have is an InputError.
   std::string render(const Json& row) const;
 
@@ -22,6 +24,7 @@ class ColumnTemplate {
   text::jinja::Body body_;
   std::set<std::string> names_;  // as the template spells them
   KnownColumns columns_;
+  bool is_constant_ = false;
 };
 
 }  // namespace braid::data

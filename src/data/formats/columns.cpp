@@ -2,9 +2,13 @@
 
 #include <algorithm>
 
+#include <fmt/ranges.h>
+
 #include "base/json.h"
 #include "base/suggest.h"
 #include "data/formats/column_kinds.h"
+#include "data/formats/image_columns.h"
+#include "data/formats/row_images.h"
 #include "data/formats/row_parts.h"
 #include "data/formats/vendor_rows.h"
 #include "text/jinja/strings.h"
@@ -64,6 +68,8 @@ const KnownColumns kOwnColumns{"messages",
                                "weight",
                                "options",
                                "choices",
+                               "image",
+                               "images",
                                "chat_template_kwargs"};
 
 // These columns are appended to the question. Once renamed, they reach a reward and not the model.
@@ -127,6 +133,7 @@ Columns::Columns(const ColumnOptions& options, bool for_rewards, bool has_feedba
   if (has_feedback) own_.insert({"label", "kto_tag"});
   if (!options.prompt_template.empty()) prompt_template_.emplace(options.prompt_template, "prompt_template");
   if (!options.answer_template.empty()) answer_template_.emplace(options.answer_template, "answer_template");
+  if (answer_template_) answer_template_->require_a_column();
   const Json placeholders = Json::parse(options.placeholders);
   for (const auto& [text, replacement] : placeholders.items()) {
     if (text.empty() || !replacement.is_string())
@@ -209,7 +216,8 @@ Json Columns::row_of(const Record& record, std::set<std::string>& used) const {
   for (auto& [name, value] : row.get_ref<Json::object_t&>()) {
     const std::string folded = fold_name(name);
     const bool is_renamed = std::ranges::count(renamings_, name, &Renaming::to) > 0;
-    const bool is_used_up = is_combined(folded) && !is_renamed && (!for_rewards_ || own_.contains(folded));
+    const bool is_used_up = is_combined(folded) && !is_renamed && (!for_rewards_ || own_.contains(folded)) &&
+                            !(is_image_column(name) && count_images(value) > 0);
     if (!is_used_up && !parts.contains(folded)) result[name] = std::move(value);
   }
   result.update(parts);
@@ -239,9 +247,23 @@ bool Columns::is_combined(const std::string& folded_name) const {
          (answer_template_ && answer_template_->columns().contains(folded_name));
 }
 
+// In the prompt's template, a column of images stands for their place.
+std::string Columns::templated_prompt(Json row) const {
+  bool has_image = false;
+  for (auto& [name, cell] : row.get_ref<Json::object_t&>()) {
+    const int64_t images = count_images(cell);
+    has_image = has_image || images > 0;
+    const auto renaming = std::ranges::find(renamings_, fold_name(name), &Renaming::from);
+    if (images > 0 && is_image_column(renaming == renamings_.end() ? name : renaming->to))
+      cell = fmt::to_string(fmt::join(std::vector(images, kImageTag), ""));
+  }
+  if (!has_image) prompt_template_->require_a_column();
+  return prompt_template_->render(row);
+}
+
 Json Columns::combined(const Json& row, std::set<std::string>& used) const {
   Json parts = Json::object();
-  if (prompt_template_) parts["prompt"] = prompt_template_->render(row);
+  if (prompt_template_) parts["prompt"] = templated_prompt(row);
   if (answer_template_) parts["answer"] = answer_template_->render(row);
   std::optional<std::string> missing;
   for (const std::string& key : answer_columns_) {

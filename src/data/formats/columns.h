@@ -49,6 +49,7 @@ class Columns {
   void add_renaming(const std::string& key, const Json& value);
   void name_classes(Json& row) const;
   void fill_placeholders(Json& value, std::set<std::string>& used) const;
+  std::string templated_prompt(Json row) const;
   // Returns the prompt and the answer that the options build from several columns.
   Json combined(const Json& row, std::set<std::string>& used) const;
   bool is_combined(const std::string& folded_name) const;

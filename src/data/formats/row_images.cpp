@@ -11,8 +11,6 @@
 namespace braid::data {
 namespace {
 
-constexpr std::string_view kImageTag = "<image>";
-
 // A column of the datasets library has `bytes` and a `path`, and OpenAI's parts have a `url` inside `image_url`.
 std::optional<Field> source_in(const Field& given) {
   if (!given.value().is_object()) return given;
@@ -77,6 +75,8 @@ std::string resolved_source(std::string source, const std::optional<Path>& folde
     throw InputError("Braid fetches no images. Download {} and give its path", excerpt(source));
   if (source.size() > PATH_MAX)
     throw InputError("it is too long for a path. If it is base64, put data:image/png;base64, before it");
+  // A table that was made on Windows has backslashes between its folders.
+  if (std::error_code ignored; !exists(*folder / source, ignored)) std::ranges::replace(source, '\\', '/');
   return std::filesystem::absolute(*folder / source);
 }
 
@@ -105,22 +105,6 @@ void add_image_part(const Field& part, Turn& turn) {
   turn.content += kImageMark;
 }
 
-std::vector<TurnImage> take_image_column(Json& row) {
-  Json columns = Json::object();
-  if (!row.is_object()) return {};
-  for (auto column = row.begin(); column != row.end();) {
-    const std::string name = fold_name(column.key());
-    if (name != "image" && name != "images") {
-      ++column;
-      continue;
-    }
-    if (!Field(column.value()).is_empty()) columns[column.key()] = std::move(column.value());
-    column = row.erase(column);
-  }
-  const std::optional<Field> given = Field(std::move(columns)).find({"images", "image"});
-  return given ? read_images(*given) : std::vector<TurnImage>();
-}
-
 Row with_images(Row row, std::vector<TurnImage> images) {
   if (images.empty()) return row;
   if (auto* plain = std::get_if<PlainText>(&row); plain != nullptr && !plain->prompt.empty()) {
@@ -129,7 +113,9 @@ Row with_images(Row row, std::vector<TurnImage> images) {
   }
   auto* chat = std::get_if<Conversation>(&row);
   if (chat == nullptr)
-    throw InputError("field {}: an image needs a chat, or a prompt that is asked about it", images.front().field);
+    throw InputError(
+        R"(field {}: an image needs a prompt. For captions, give one with --prompt-template, and add --columns '{{"text": "answer"}}')",
+        images.front().field);
   place_images(*chat, images);
   return row;
 }

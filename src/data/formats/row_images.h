@@ -10,15 +10,13 @@
 namespace braid::data {
 
 constexpr size_t kMostImagesInRow = 128;
+constexpr std::string_view kImageTag = "<image>";
 
 // Returns the paths and data URLs in a column, or in a message's `images`.
 std::vector<TurnImage> read_images(const Field& one_or_many);
 
 // Appends an image part of a message. If it names no image, it stands for the next of the row's column.
 void add_image_part(const Field& part, Turn& turn);
-
-// Removes the row's `images` or `image` column, and returns its images.
-std::vector<TurnImage> take_image_column(Json& row);
 
 // Gives the images to the parts that have none, or to the <image> tags in the text. With neither, they open the first
 // user turn. A prompt and a completion become a chat.

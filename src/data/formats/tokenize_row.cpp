@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "data/formats/image_columns.h"
 #include "data/formats/labels.h"
 #include "data/formats/literal_endings.h"
 #include "data/formats/long_rows.h"
@@ -156,7 +157,7 @@ struct RowTokenizer {
 
   // A row whose images are missing, or in a column of another name, would be trained blind.
   void refuse_image_token(std::span<const int32_t> tokens, std::string_view field) const {
-    if (text == nullptr || !text->images || !text->images->processor) return;
+    if (!takes_images(text)) return;
     const auto id = static_cast<int32_t>(text->images->processor->image_token());
     if (std::ranges::count(tokens, id) == 0) return;
     throw InputError("field {}: has {}, and the row has no image for it in images or image", field,
@@ -186,6 +187,7 @@ struct RowTokenizer {
     const ColumnConsumers others{
         .compare_answers = request.reading.for_rewards,
         .own_reward = request.reading.has_own_reward,
+        .awaits_image = takes_images(text) && image_column.empty(),
         .chat_template = text != nullptr && text->chat_template ? &*text->chat_template : nullptr};
     check_unread_columns(row, read, others, report);
   }
@@ -208,7 +210,7 @@ struct RowTokenizer {
 void tokenize_row(Json row, const DataRequest& request, const text::TextFormat* text, DataReport& report,
                   const std::function<void(StoredRow row)>& keep, const Path& folder) {
   const std::string fields = request.keeps_fields() ? to_line(row) : "";
-  RowTokenizer tokenizer{request, text, folder, report.image_files, take_image_column(row)};
+  RowTokenizer tokenizer{request, text, folder, report.image_files, take_image_column(row, text)};
   if (request.kind == RowKind::unpaired) {
     // The sides of a pair stay one group until Dataset::unpaired(), so that a validation split never parts them.
     const std::vector<JudgedCompletion> completions = tokenizer.unpaired(std::move(row));

@@ -4,6 +4,8 @@
 #include <cctype>
 
 #include "data/formats/column_kinds.h"
+#include "data/formats/image_columns.h"
+#include "data/formats/row_images.h"
 #include "data/formats/row_parts.h"
 #include "data/formats/turns.h"
 #include "text/chat_template.h"
@@ -74,10 +76,12 @@ struct ReadContent {
   std::string answers;
   bool is_document = false;
   bool is_tokens = false;
+  bool has_image = false;
 
   void add(const Conversation& chat) {
     fields.emplace_back(chat.field);
     append_texts(chat.tools, text);
+    has_image = has_image || has_images(chat);
     for (const Turn& turn : chat.turns) {
       fields.emplace_back(turn.field);
       std::string own = turn.reasoning + '\n' + turn.content + '\n';
@@ -183,6 +187,12 @@ void account_for_column(const Json& row, const std::string& key, const Json& val
   if (kPartColumns.contains(name) && is_repeated_in(read.text, value, false)) return;
 
   const ColumnName meaning = meaning_in(row, key, others);
+  // A document has no prompt for an image to be part of.
+  const bool could_be_seen =
+      others.awaits_image && !read.has_image && !read.is_tokens && (!read.is_document || others.compare_answers);
+  if (could_be_seen && meaning.part != Part::answer && count_images(value) > 0 &&
+      !is_repeated_in(read.text, value, false))
+    refuse_lost(trim(key), key, value, "To show it to the model, rename it to image with --columns; or ");
   // A reward may read any column, but a column that is clearly part of the prompt must still reach the model.
   const bool is_for_model = meaning.part == Part::prompt && name.find('_') == std::string::npos;
   if ((others.own_reward && !is_for_model) || (others.compare_answers && meaning.part == Part::answer)) {

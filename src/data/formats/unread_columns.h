@@ -23,6 +23,7 @@ class LostContent : public InputError {
 struct ColumnConsumers {
   bool compare_answers = false;                       // a reward or a user compares generated answers with the row's
   bool own_reward = false;                            // the user's function or program, which gets every column
+  bool awaits_image = false;                          // the model takes images, and no column has given it one
   const text::ChatTemplate* chat_template = nullptr;  // the template gets every key of a message
 };
 

@@ -1,6 +1,7 @@
 #include "inference/generate/questions.h"
 
 #include "base/log.h"
+#include "data/formats/image_columns.h"
 #include "data/formats/prompt_rule.h"
 #include "data/formats/row_images.h"
 #include "data/formats/row_shapes.h"
@@ -88,12 +89,13 @@ Question question_for(data::Row row, const data::PromptRule& rule, const PromptE
 
 Question question_in_row(const PromptEncoder& prompt_encoder, const QuestionConfig& config, Json row,
                          data::DataReport& report, const Path& folder) {
-  const data::ColumnConsumers others{
-      .compare_answers = true,
-      .chat_template = prompt_encoder.chat_template() ? &*prompt_encoder.chat_template() : nullptr};
   const data::PromptRule rule(&prompt_encoder.text(), row);
   Json text_fields = row;
-  std::vector<data::TurnImage> images = data::take_image_column(text_fields);
+  std::vector<data::TurnImage> images = data::take_image_column(text_fields, &prompt_encoder.text());
+  const data::ColumnConsumers others{
+      .compare_answers = true,
+      .awaits_image = data::takes_images(&prompt_encoder.text()) && images.empty(),
+      .chat_template = prompt_encoder.chat_template() ? &*prompt_encoder.chat_template() : nullptr};
   data::Row read = data::recognise_question(text_fields);
   data::check_unread_columns(text_fields, {&read, 1}, others, report);
   Question question =

@@ -49,8 +49,8 @@ Json value_on_card(std::string_view option, const Json& value) {
 
 std::string front_matter(const ModelCard& card, bool of_adapter) {
   static const std::regex kHubDataset(R"(hf://datasets/([\w.-]{1,96}/[\w.-]{1,96}).*)");
-  std::string text =
-      fmt::format("library_name: {}\npipeline_tag: text-generation\n", of_adapter ? "peft" : "transformers");
+  std::string text = fmt::format("library_name: {}\npipeline_tag: {}\n", of_adapter ? "peft" : "transformers",
+                                 card.has_seen_images ? "image-text-to-text" : "text-generation");
   if (public_name(card.base) == card.base && !is_from_scratch(card))
     text += fmt::format("base_model: {}\n", to_line(card.base));
   Json tags{"braid"};
@@ -96,20 +96,32 @@ braid export --model THIS_FOLDER --format gguf-adapter --output-dir for-llama-cp
 braid merge --model THIS_FOLDER --output-dir for-transformers
 ```)";
 
+// A processor that is given a file's path may ignore its EXIF orientation, and load_image does not.
+constexpr std::string_view kAnswerAboutImage = R"(processor = AutoProcessor.from_pretrained(name)
+
+parts = [{"type": "image", "image": load_image("image.jpg")}, {"type": "text", "text": "What is this?"}]
+inputs = processor.apply_chat_template(
+    [{"role": "user", "content": parts}], add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
+)
+output = model.generate(**inputs, max_new_tokens=256)
+print(processor.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
+)";
+
 // Python that loads the export in `folder` and, if it has a tokenizer, answers a prompt.
-std::string usage_of(const Path& folder, bool of_adapter, bool is_wrapper) {
+std::string usage_of(const Path& folder, bool of_adapter, bool is_wrapper, bool takes_images) {
   const bool has_tokenizer = std::filesystem::exists(folder / "tokenizer.json");
   // The classes for causal LMs may load only a wrapper's text model, whose modules an adapter's names would not match.
   const char* auto_class = is_wrapper ? "AutoModelForImageTextToText" : "AutoModelForCausalLM";
   std::set<std::string_view> imports;
   if (!of_adapter || is_wrapper) imports.insert(auto_class);
   if (of_adapter) imports.insert("GenerationConfig");
-  if (has_tokenizer) imports.insert("AutoTokenizer");
+  if (has_tokenizer) imports.insert(takes_images ? "AutoProcessor" : "AutoTokenizer");
   std::string code;
   if (of_adapter)
     code = is_wrapper ? "from peft import PeftConfig, PeftModel\n" : "from peft import AutoPeftModelForCausalLM\n";
-  code +=
-      fmt::format("from transformers import {}\n\nname = \"THIS FOLDER OR REPOSITORY\"\n", fmt::join(imports, ", "));
+  code += fmt::format("from transformers import {}\n", fmt::join(imports, ", "));
+  if (takes_images) code += "from transformers.image_utils import load_image\n";
+  code += "\nname = \"THIS FOLDER OR REPOSITORY\"\n";
   if (!of_adapter) {
     code += fmt::format("model = {}.from_pretrained(name)\n", auto_class);
   } else {
@@ -123,6 +135,7 @@ model.generation_config = GenerationConfig.from_pretrained(name)
 )";
   }
   if (!has_tokenizer) return code;
+  if (takes_images) return code + std::string(kAnswerAboutImage);
   code += "tokenizer = AutoTokenizer.from_pretrained(name)\n\n";
   code += has_chat_template(folder) ? R"(messages = [{"role": "user", "content": "Hello!"}]
 inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True, return_tensors="pt")
@@ -137,7 +150,7 @@ print(tokenizer.decode(output[0, prompt.shape[1] :], skip_special_tokens=True))
 }  // namespace
 
 ModelCard ModelCard::of_run(std::string base, const Json& run) {
-  ModelCard card{std::move(base), run.at("options")};
+  ModelCard card{std::move(base), run.at("options"), run.value("has_images", false)};
   card.options["precision"] = run.at("plan").at("precision");
   return card;
 }
@@ -164,9 +177,10 @@ void ModelCard::write(const Path& folder, bool of_adapter, bool is_wrapper) cons
       is_from_scratch(*this)
           ? "Braid trained it from random weights in this model's shape, on this data, and with these settings:"
           : "Braid trained it from this base, on this data, and with these settings:";
-  const std::string usage = of_adapter && is_gguf_file(base)
-                                ? std::string(kUsageOverGguf)
-                                : fmt::format("```python\n{}```", usage_of(folder, of_adapter, is_wrapper));
+  const std::string usage =
+      of_adapter && is_gguf_file(base)
+          ? std::string(kUsageOverGguf)
+          : fmt::format("```python\n{}```", usage_of(folder, of_adapter, is_wrapper, has_seen_images));
   write_file_atomically(
       path,
       fmt::format(R"(---

@@ -8,6 +8,7 @@ namespace braid::model {
 struct ModelCard {
   std::string base;  // a hub name or a path
   Json options;      // the options of the run that trained it; null if unknown
+  bool has_seen_images = false;
 
   // `run` is a run's record, or a checkpoint's.
   static ModelCard of_run(std::string base, const Json& run);

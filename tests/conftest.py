@@ -35,6 +35,8 @@ def pytest_configure(config):
 
 def pytest_ignore_collect(collection_path, config):
     """A GPU machine may lack the packages that the other tests import."""
+    if collection_path.name == "vision" and (config.getoption("--null-gpu") or config.getoption("--gpu")):
+        return True
     if not collection_path.match("test_*.py"):
         return None
     if (collection_path.parent.name == "null_gpu") != config.getoption("--null-gpu"):

@@ -223,7 +223,7 @@ LoadedData load_data(const DataRequest& request, const text::TextFormat* text) {
       if (cached && stamp != stamp_of(inputs->files))
         throw InputError("{}: changed while it was being read", fmt::join(inputs->sources, ", "));
     };
-    const ReadTokens tokens{inputs, key, cached_tokens(key, write)};
+    ReadTokens tokens{inputs, key, cached_tokens(key, write)};
     // Which images the rows name is known only once they have been read. If one has changed, they are read again.
     const DataReport report = DataReport::from_bytes(tokens.file->note());
     const std::string image_stamp = stamp_of_images(report.image_files);

@@ -5,5 +5,5 @@ void try_input(std::string_view input) {
   using namespace braid::vision;
   const Size size = checked_size(input);
   if (size.area() > 1'000'000) return;
-  require(resized(decode(input), {5, 7}, Filter::lanczos).values.size() == 5 * 7 * kChannels);
+  require(resized(decode(input), {5, 7}, Filter::lanczos).values.size() == size_t{5} * 7 * kChannels);
 }

@@ -60,7 +60,9 @@ def test_llama_cpp_gives_transformers_log_probs(name, tmp_path):
             if request("/tokenize", content="", add_special=True)["tokens"]:
                 text = text.removeprefix(processor.tokenizer.bos_token)
             prompt = dict(prompt_string=text, multimodal_data=[base64.b64encode(path.read_bytes()).decode()])
-            answer = request("/completion", prompt=prompt, n_predict=1, n_probs=20, cache_prompt=False, grammar=ONE_LETTER)
+            answer = request(
+                "/completion", prompt=prompt, n_predict=1, n_probs=20, cache_prompt=False, grammar=ONE_LETTER
+            )
             assert answer["timings"]["prompt_n"] == inputs["input_ids"].shape[1]
             likeliest = {
                 entry["id"]: entry["logprob"] for entry in answer["completion_probabilities"][0]["top_logprobs"]

@@ -192,7 +192,9 @@ def test_the_model_cards_example_answers_as_braid_does(vision_model, folder, mon
     picture(0).save("unturned.jpg")
     rows = [exchange("What is this?", "yes", "image.jpg"), exchange("What is this?", "no", "unturned.jpg")]
     data = write_rows(folder / "rows.jsonl", rows)
-    braid("train", model=vision_model("gemma3"), data=data, lora_r=8, learning_rate=0.01, max_steps=60, output_dir="out")
+    braid(
+        "train", model=vision_model("gemma3"), data=data, lora_r=8, learning_rate=0.01, max_steps=60, output_dir="out"
+    )
     code = (folder / "out/README.md").read_text().split("```python\n")[1].split("```")[0]
     exec(code.replace("THIS FOLDER OR REPOSITORY", "out").replace("=256", "=6"), {})
     printed = capsys.readouterr().out

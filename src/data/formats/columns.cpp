@@ -216,8 +216,8 @@ Json Columns::row_of(const Record& record, std::set<std::string>& used) const {
   for (auto& [name, value] : row.get_ref<Json::object_t&>()) {
     const std::string folded = fold_name(name);
     const bool is_renamed = std::ranges::count(renamings_, name, &Renaming::to) > 0;
-    const bool is_used_up = is_combined(folded) && !is_renamed && (!for_rewards_ || own_.contains(folded)) &&
-                            !(is_image_column(name) && count_images(value) > 0);
+    const bool is_shown = is_image_column(name) && count_images(value) > 0;
+    const bool is_used_up = is_combined(folded) && !is_renamed && !is_shown && (!for_rewards_ || own_.contains(folded));
     if (!is_used_up && !parts.contains(folded)) result[name] = std::move(value);
   }
   result.update(parts);

@@ -128,7 +128,7 @@ struct TowerSpec {
   // In the decoder:
   enum Layers { no_layers, sliding_layers, all_layers };
   Layers seeing_whole_images = no_layers;                 // where a view's tokens see each other both ways
-  std::optional<int64_t> longest_view{};  // in tokens
+  std::optional<int64_t> longest_view{};                  // in tokens
   std::optional<std::array<int64_t, 3>> mrope_section{};  // how many frequencies turn by time, row and column
 
   int64_t token_side() const { return patch_side * merge_side; }

@@ -123,7 +123,7 @@ __global__ void BRAID_TILE_BLOCK tiled_attention_kernel(AttentionProblem problem
                                                         Heads out_gradient, const float* means, Heads factor,
                                                         Heads result) {
   constexpr bool kOwnsKeys = kResult == AttentionResult::key_gradient || kResult == AttentionResult::value_gradient;
-  const int64_t parts = ceil_div(result.size, kColumnTiles * kTileSide);
+  const int64_t parts = ceil_div(result.size, int64_t{kColumnTiles} * kTileSide);
   const int first_column = static_cast<int>(blockIdx.x % parts) * kColumnTiles * kTileSide;
   const int64_t own_head = blockIdx.x / parts % result.heads;
   const AttentionTile tile = tiles[blockIdx.x / parts / result.heads];
@@ -156,7 +156,7 @@ __global__ void BRAID_TILE_BLOCK tiled_attention_kernel(AttentionProblem problem
 template <typename T, AttentionResult kResult>
 void launch_tiles(const AttentionProblem& problem, std::span<const AttentionTile> tiles, const Heads& factor,
                   const Heads& result, const Heads& out_gradient = {}, const float* means = nullptr) {
-  const int64_t blocks = std::ssize(tiles) * result.heads * ceil_div(result.size, kColumnTiles * kTileSide);
+  const int64_t blocks = std::ssize(tiles) * result.heads * ceil_div(result.size, int64_t{kColumnTiles} * kTileSide);
   launch(tiled_attention_kernel<T, kResult>, blocks, kTileThreads, problem, tiles.data(), out_gradient, means, factor,
          result);
 }

@@ -13,7 +13,7 @@ from tests.support.tokenizers import write_tokenizer
 from tests.support.variants import VARIANTS
 
 VOCABULARY = 203
-TOWERS = "vision_tower|multi_modal|visual|indexer|embed_vision|embed_audio|audio_tower|vision_embedder"
+TOWERS = "vision_(model|tower|embedder)|connector|multi_modal|visual|indexer|embed_vision|embed_audio|audio_tower"
 ROUTER_BIASES = ("e_score_correction_bias", "expert_bias")
 # No size is a multiple of the SIMD width, so every kernel's tail handling runs.
 SIZES = dict(

@@ -48,6 +48,7 @@ MIXTURES = {
         "qwen3_moe",
         EXPERTS | dict(num_experts_per_tok=3, norm_topk_prob=True, mlp_only_layers=[1], head_dim=24),
     ),
+    "qwen3_vl_moe": ("qwen3_vl_moe", EXPERTS | dict(num_experts_per_tok=3, head_dim=24, tie_word_embeddings=False)),
     "mixtral": ("mixtral", dict(num_local_experts=4, sliding_window=9, router_aux_loss_coef=0.0)),
     "deepseek_v3": ("deepseek_v3", DEEPSEEK | dict(attention_bias=True)),
     "deepseek_lite": (
@@ -278,7 +279,9 @@ LISTED = (
 
 def registered_model_types():
     sources = sorted((ROOT / "src" / "model" / "architectures").glob("*.cpp"))
-    return [name for path in sources for name in re.findall(r'\.model_type = "(\w+)"', path.read_text())]
+    # One that is not extern is only the text model of another.
+    registered = re.compile(r'(\nconst Architecture \w+{\s*)?\.model_type = "(\w+)"')
+    return [name for path in sources for is_inner, name in registered.findall(path.read_text()) if not is_inner]
 
 
 def default_fields(model_type):

@@ -6,6 +6,7 @@ import re
 import pytest
 import torch
 import transformers as hf
+from safetensors.torch import load_file, save_file
 
 from tests.model.gguf.support import exact_llama_server, export
 from tests.support.models import load_model
@@ -42,6 +43,10 @@ def test_llama_cpp_gives_transformers_log_probs(name, tmp_path):
     size, pattern, flags = (case.pop(key) for key in ("size", "pattern", "flags"))
     (folder := tmp_path / "model").mkdir()
     make_vision_model(folder, name, **case)
+    # llama.cpp clamps an input in place, so layers that share one must share its bounds.
+    tensors = load_file(folder / "model.safetensors")
+    bounds = {key: 1.5 * value.sign() for key, value in tensors.items() if key.endswith(("input_min", "input_max"))}
+    save_file(tensors | bounds, folder / "model.safetensors")
     gguf = export(folder, tmp_path / "gguf", type="fp32")[0]
     model, processor = load_model(folder), hf.AutoProcessor.from_pretrained(folder)
     if name.startswith("gemma4"):

@@ -168,7 +168,9 @@ def test_a_column_of_images_is_read_under_any_name_or_stops_the_run(vision_model
         assert "field scan: would be lost" in refusal(command, model=model, data=data)
     assert losses(model, data, columns={"scan": "image"}) == expected
     assert losses(model, data, columns={"scan": None}) != expected
-    assert losses(model, rows(question="Which?", answer="cat.png")) != expected
+    for answer in ("cat.png", "data:image/svg+xml,<svg/>"):
+        assert losses(model, rows(question="Which?", answer=answer)) != expected
+    assert "no audio or video" in refusal("data", model=model, data=rows(audio=dict(bytes=1, path="a.wav"), **asked))
 
 
 def test_a_template_places_the_image_and_gives_captions_a_prompt(vision_model, folder):

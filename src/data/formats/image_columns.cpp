@@ -1,5 +1,6 @@
 #include "data/formats/image_columns.h"
 
+#include "data/formats/column_kinds.h"
 #include "data/formats/row_images.h"
 #include "data/readers/names.h"
 #include "vision/image.h"
@@ -13,7 +14,7 @@ const KnownColumns kUsualNames{"file_name", "file_names", "image_path", "image_p
 
 bool is_embedded(const Json& cell) {
   if (cell.is_array()) return !cell.empty() && is_embedded(cell[0]);
-  if (cell.is_object()) return cell.contains("bytes") && (cell.contains("path") || is_embedded(cell["bytes"]));
+  if (cell.is_object()) return cell.contains("bytes") && is_embedded(cell["bytes"]);
   return cell.is_string() && cell.get_ref<const std::string&>().starts_with("data:image/");
 }
 
@@ -43,7 +44,8 @@ bool has_image_in_messages(const Json& value) {
 std::optional<std::string> only_other_image_column(const Json& row) {
   std::vector<std::string> found;
   for (const auto& [name, cell] : row.items()) {
-    if (count_images(cell) > 0 && (is_embedded(cell) || kUsualNames.contains(fold_name(name)))) found.push_back(name);
+    const bool may_be_shown = is_embedded(cell) && meaning_of_name(name).part != ColumnName::Part::answer;
+    if (may_be_shown || (kUsualNames.contains(fold_name(name)) && count_images(cell) > 0)) found.push_back(name);
   }
   if (found.size() != 1 || std::any_of(row.begin(), row.end(), has_image_in_messages)) return std::nullopt;
   return found[0];
@@ -62,6 +64,7 @@ bool is_image_column(std::string_view name) {
 int64_t count_images(const Json& cell) {
   if (cell.is_array()) return std::count_if(cell.begin(), cell.end(), count_images);
   if (is_embedded(cell)) return 1;
+  if (cell.contains("path") && cell.size() <= 2) return count_images(cell["path"]);
   if (!cell.is_string()) return 0;
   const std::string_view text = trim(cell.get_ref<const std::string&>());
   if (text.starts_with('[') && Json::accept(text)) return count_images(parse_json(text, "a column"));

@@ -110,7 +110,7 @@ ADAPTERS = {
     "gemma2": {},
     "granite4_moe": EXPERTS,
     "nemotron_moe": dict(target_parameters=["experts.up_proj", "experts.down_proj"]),
-    "qwen3_5_moe": EXPERTS,
+    "qwen3_5_moe": EXPERTS | dict(exclude_modules=".*visual.*"),
     "qwen2_moe": EXPERTS,
     "lfm2_moe": EXPERTS,
 }

@@ -69,7 +69,7 @@ def test_a_template_that_cannot_be_translated_is_said(template, tmp_path):
 )
 def test_what_a_translation_leaves_out_is_said(template, omission, tmp_path):
     written, said = modelfile_of(template, tmp_path)
-    assert f"the model's own {omission}.\n" in said
+    assert f"It {omission}.\n" in said
     assert f"the model's own {omission}.\nTEMPLATE" in written
 
 

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "base/ordered_jobs.h"
+#include "data/formats/image_columns.h"
 #include "data/formats/tokenize_row.h"
 #include "data/readers/formats.h"
 #include "data/restart_tokens.h"
@@ -41,10 +42,6 @@ std::string stamp_of_images(const std::set<std::string>& paths) {
                          std::filesystem::last_write_time(path, is_part_of_the_stamp).time_since_epoch().count()));
   }
   return hash.hex();
-}
-
-const vision::Processor* processor_of(const text::TextFormat* text) {
-  return text != nullptr && text->images && text->images->processor ? &*text->images->processor : nullptr;
 }
 
 // Lets the tower find the rows' images. One that came as a data URL stays in the token file until it is needed.
@@ -106,8 +103,8 @@ std::string cache_key(const DataRequest& request, const Inputs& inputs, const te
     const File file(data.path, File::Mode::read);
     key.push_back(Hash().add(file, 0, file.size()).hex() + extension_of(data.name) + data.sheet);
   }
-  if (const vision::Processor* processor = processor_of(text)) {
-    key.push_back(processor->fingerprint);
+  if (takes_images(text)) {
+    key.push_back(text->images->processor->fingerprint);
     for (int file = 0; file < std::ssize(inputs.files); ++file)
       key.push_back(Hash().add(inputs.folder_of(file).native()).hex());
   }
@@ -127,7 +124,7 @@ DataReport tokenize_all(const DataRequest& request, const Inputs& inputs, const 
   std::vector<Path> folders(inputs.files.size());
   for (int file = 0; file < std::ssize(folders); ++file) folders[file] = inputs.folder_of(file);
   // A short row may name a large image, and those jobs should still be spread over the cores.
-  const size_t most_records = processor_of(text) != nullptr ? kRecordsWithImages : kJobBytes;
+  const size_t most_records = takes_images(text) ? kRecordsWithImages : kJobBytes;
   const auto tokenize = [&](std::span<const FileRecord> records) {
     Tokenized done;
     for (const FileRecord& record : records) {

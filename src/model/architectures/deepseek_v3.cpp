@@ -71,18 +71,22 @@ GgufMap gguf(ConfigReader& config, const ModelConfig& model) {
           .counts_shared_experts = true};
 }
 
+void read_blocks(ConfigReader& config, ModelConfig& model, const LayerSpec& attention, const MoeSpec& moe,
+                 int64_t usual_dense_layers) {
+  const MlpSpec mlp = read_mlp(config);
+  const int64_t first_sparse = config.count("first_k_dense_replace", usual_dense_layers, 0);
+  for (int64_t layer = 0; layer < model.layers(); ++layer)
+    model.blocks[layer] = pre_norm_block(model, attention, layer >= first_sparse ? LayerSpec(moe) : mlp);
+  read_prediction_blocks(config, model);
+}
+
 }  // namespace deepseek
 
 namespace {
 
 void describe(ConfigReader& config, ModelConfig& model) {
   const LatentAttentionSpec attention = deepseek::read_latent_attention(config, model);
-  const MlpSpec mlp = read_mlp(config);
-  const MoeSpec moe = deepseek::read_moe(config, 256, 2.5);
-  const int64_t first_sparse = config.count("first_k_dense_replace", 3, 0);
-  for (int64_t layer = 0; layer < model.layers(); ++layer)
-    model.blocks[layer] = pre_norm_block(model, attention, layer >= first_sparse ? LayerSpec(moe) : mlp);
-  deepseek::read_prediction_blocks(config, model);
+  deepseek::read_blocks(config, model, attention, deepseek::read_moe(config, 256, 2.5), 3);
 }
 
 }  // namespace

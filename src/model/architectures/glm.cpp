@@ -11,12 +11,7 @@ void describe_large(ConfigReader& config, ModelConfig& model) {
   attention.qkv_bias = config.flag("attention_bias", false);
   if (config.flag("use_qk_norm", false))
     attention.qk_norm = {.q = norm_named(model, "q_norm"), .k = norm_named(model, "k_norm")};
-  const MlpSpec mlp = read_mlp(config);
-  const MoeSpec moe = deepseek::read_moe(config, 128, 1);
-  const int64_t first_sparse = config.count("first_k_dense_replace", 1, 0);
-  for (int64_t layer = 0; layer < model.layers(); ++layer)
-    model.blocks[layer] = pre_norm_block(model, attention, layer >= first_sparse ? LayerSpec(moe) : mlp);
-  deepseek::read_prediction_blocks(config, model);
+  deepseek::read_blocks(config, model, attention, deepseek::read_moe(config, 128, 1), 1);
 }
 
 void describe_flash(ConfigReader& config, ModelConfig& model) {

@@ -9,7 +9,7 @@ import transformers as hf
 from safetensors.torch import load_file, save_file
 
 from tests.model.gguf.support import exact_llama_server, export
-from tests.support.models import load_model
+from tests.support.models import load_model, make_text_model
 from tests.support.vision import exchange, make_vision_model, picture, processed
 
 # The two resize with other filters, so the images are smooth. The pattern finds the text that llama.cpp writes for one.
@@ -73,3 +73,11 @@ def test_llama_cpp_gives_transformers_log_probs(name, tmp_path):
                 entry["id"]: entry["logprob"] for entry in answer["completion_probabilities"][0]["top_logprobs"]
             }
             assert likeliest == pytest.approx({token: expected[token].item() for token in likeliest}, abs=0.01)
+
+
+def test_another_models_export_does_not_leave_the_tower_behind(vision_model, tmp_path):
+    folder = tmp_path / "gguf"
+    export(vision_model("idefics3"), folder)
+    assert (folder / "mmproj.gguf").exists()
+    export(make_text_model(tmp_path / "text"), folder, overwrite_output_dir=True)
+    assert sorted(path.name for path in folder.glob("*.gguf")) == ["model.gguf"]

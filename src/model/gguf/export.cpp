@@ -4,6 +4,7 @@
 #include "checkpoint/storage/written_files.h"
 #include "model/export/export.h"
 #include "model/gguf/adapter_tensors.h"
+#include "model/gguf/file/export_names.h"
 #include "model/gguf/file/hf_config.h"
 #include "model/gguf/file_tensors.h"
 #include "model/gguf/modelfile.h"
@@ -12,11 +13,6 @@
 namespace braid::gguf {
 namespace {
 
-constexpr std::string_view kGgufFile = "model.gguf";
-constexpr std::string_view kProjectorFile = "mmproj.gguf";
-constexpr std::string_view kAdapterFile = "adapter.gguf";
-constexpr std::string_view kTemplateFile = "chat_template.jinja";
-constexpr std::string_view kModelfile = "Modelfile";
 constexpr uint32_t kQuantisationVersion = 2;
 
 // bf16 holds bf16 weights exactly. For any others, f16 keeps three more bits of what training changed.
@@ -70,6 +66,9 @@ Path export_gguf(const model::Pretrained& pretrained, const ExportOptions& optio
   std::vector names{Path(kGgufFile), Path(kModelfile)};
   if (projector) names.insert(names.begin(), kProjectorFile);
   check_nothing_is_lost(source, folder, names, options.overwrite_output_dir);
+  const bool has_earlier_tower = checkpoint::WrittenFiles(folder).has(kProjectorFile);
+  if (has_earlier_tower)
+    check_nothing_is_lost(source, folder, std::array{Path(kProjectorFile)}, options.overwrite_output_dir);
   if (source.has_adapter() && source.random_seed)
     throw InputError("{} was trained on random weights, so it has no base to be folded into", options.model);
 
@@ -99,6 +98,8 @@ Path export_gguf(const model::Pretrained& pretrained, const ExportOptions& optio
   const int64_t bytes = write_gguf(staged.path() / kGgufFile, metadata, file_tensors(pretrained, architecture, type));
   if (projector) write_gguf(staged.path() / kProjectorFile, projector->metadata, projector->tensors);
   write_file_atomically(staged.path() / kModelfile, description);
+  // One model's tower must never lie beside another's weights.
+  if (has_earlier_tower && !projector) std::filesystem::remove(folder / kProjectorFile);
   commit_files(staged, folder, names);
   if (projector) log::note("Wrote the vision tower to {}, for llama.cpp's --mmproj.", folder / kProjectorFile);
   log::note("Wrote {} ({}, in {}) and its {}.", folder / kGgufFile, log::bytes(static_cast<double>(bytes)), type.name,

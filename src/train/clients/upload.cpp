@@ -6,6 +6,7 @@
 #include "checkpoint/storage/written_files.h"
 #include "launch/stop_signal.h"
 #include "model/export/export.h"
+#include "model/gguf/file/export_names.h"
 #include "train/clients/python_client.h"
 #include "train/folder_checks.h"
 
@@ -21,12 +22,11 @@ constexpr double kSecondsToCheckHub = 60;
 // The script has its own limit on a connection's silence.
 constexpr double kSecondsToUpload = 7 * 24 * 3600;
 
-constexpr std::array kGgufExport{"model.gguf", "adapter.gguf", "Modelfile"};
 // transformers would load what an earlier model has left under these names, in place of the new one or on top of it.
 constexpr std::array kReplacedFiles{
-    "config.json",         "model.safetensors",         "model-*.safetensors", "model.safetensors.index.json",
-    "adapter_config.json", "adapter_model.safetensors", "braid_base.json",     "chat_template.jinja",
-    "chat_template.json"};
+    "config.json",         "model.safetensors",         "model-*.safetensors",  "model.safetensors.index.json",
+    "adapter_config.json", "adapter_model.safetensors", "braid_base.json",      "chat_template.jinja",
+    "chat_template.json",  "preprocessor_config.json",  "processor_config.json"};
 
 struct UploadedFiles {
   std::vector<std::string> names;
@@ -40,7 +40,9 @@ UploadedFiles files_to_upload(const Path& folder) {
   if (has("sweep.json")) throw InputError("{} is a sweep. Name a run in it, such as {}", folder, folder / "best");
   UploadedFiles files{.is_gguf = !has("config.json") && !has("adapter_config.json")};
   if (files.is_gguf) {
-    std::ranges::copy_if(kGgufExport, std::back_inserter(files.names), has);
+    for (const std::string_view name : gguf::kExportedFiles) {
+      if (has(name)) files.names.emplace_back(name);
+    }
   } else {
     for (const Path& file : model::model_files_in(folder)) files.names.push_back(file.lexically_relative(folder));
   }

@@ -14,6 +14,7 @@ from tests.support.models import make_text_model
 from tests.support.processes import ending, running, wait_until
 from tests.support.programs import braid, command, refusal, write_rows
 from tests.support.saves import record_of, steps_logged
+from tests.support.vision import make_vision_model
 
 SECRET = "a sentence that only the data has"
 
@@ -66,6 +67,7 @@ def test_a_run_uploads_its_model_privately_and_nothing_else(hub, text_job, tmp_p
 
 def test_an_adapter_replaces_a_model_and_leaves_other_files(hub, adapter):
     earlier = {"config.json": b"{}", "model-00001-of-00002.safetensors": b"", "LICENSE": b"mine"}
+    earlier["processor_config.json"] = b"{}"
     repository = hub.repositories["team/name"] = dict(private=False, files=dict(earlier), commits=0)
     assert "team/name is public" in refusal("upload", adapter, hub_model_id="team/name", env=hub.env)
     assert repository["files"] == earlier and not hub.large_files
@@ -75,6 +77,17 @@ def test_an_adapter_replaces_a_model_and_leaves_other_files(hub, adapter):
     assert repository["files"].pop("LICENSE") == b"mine"
     weights = ["adapter_config.json", "adapter_model.safetensors", "braid_base.json"]
     assert_holds(repository, adapter, model_files(adapter, *weights))
+
+
+@pytest.mark.parametrize("form", ["gguf", "gguf-adapter"])
+def test_every_file_of_a_gguf_export_is_uploaded(form, hub, adapter, tmp_path):
+    model, expected = adapter, ["adapter.gguf", "chat_template.jinja"]
+    if form == "gguf":
+        (tmp_path / "model").mkdir()
+        model, expected = make_vision_model(tmp_path / "model", "idefics3"), ["model.gguf", "mmproj.gguf"]
+    braid("export", model=model, format=form, output_dir=tmp_path / "gguf")
+    braid("upload", tmp_path / "gguf", hub_model_id="small", env=hub.env)
+    assert_holds(hub.repositories["me/small"], tmp_path / "gguf", [*expected, "Modelfile"])
 
 
 @pytest.mark.slow

@@ -51,6 +51,10 @@ constexpr std::array kLayoutFlags{
     LayoutFlag{"--gather-for-generation", &LayoutConfig::gather_for_generation},
 };
 
+bool is_mostly_images(const Problem& problem) {
+  return problem.pretrained->tuning.tower.load.share() > 0.5;
+}
+
 class Suggestions {
  public:
   explicit Suggestions(const Problem& problem) : problem_(problem) {}
@@ -119,9 +123,10 @@ class Suggestions {
       if (changed.mismatched_rows) changed.mismatched_rows = changed.rows;
       return changed;
     };
-    constexpr int64_t kShortest = 128;
-    if (longest <= kShortest || !is_feasible(cut_to(kShortest))) return;
-    for (auto length = static_cast<int64_t>(std::bit_floor<uint64_t>(longest - 1)); length >= kShortest; length /= 2) {
+    // An image is never cut, so a row that is too short for it would be dropped.
+    const int64_t shortest = std::max<int64_t>(128, 2 * problem_.pretrained->tuning.tower.load.largest_view);
+    if (is_mostly_images(problem_) || longest <= shortest || !is_feasible(cut_to(shortest))) return;
+    for (auto length = static_cast<int64_t>(std::bit_floor<uint64_t>(longest - 1)); length >= shortest; length /= 2) {
       const bool offered = offer(cut_to(length), {fmt::format("--max-length {}", length)});
       if (offered) return;
     }
@@ -143,8 +148,8 @@ class Suggestions {
       low_precision.config.step.moment_type = MomentType::int8;
       low_precision.config.step.gradient_type = DType::bf16;
       offer(low_precision, {"--optimizer-state-dtype int8 --grad-accum-dtype bf16 (lossy)"});
-      tuning = {.adapter = model::AdapterConfig(
-                    {{"peft_type", "LORA"}, {"r", 16}, {"lora_alpha", 32}, {"target_modules", "all-linear"}}, "")};
+      tuning = model::lora(16);
+      tuning.tower = pretrained.tuning.tower;
       const bool lora_fits = offer_tuning("--lora-r 16");
       if (lora_fits) return;
     }
@@ -219,6 +224,7 @@ std::string refusal(const Problem& problem, const Estimate& nearest, const std::
   }
   if (!nearest.strategy.uses(Tier::disk) && problem.machine.disk_bytes == 0)
     text += " There is no room on a local disk to offload to; offload_dir can name one.";
+  if (is_mostly_images(problem)) text += " Most of its tokens are images, which a lower max_pixels makes smaller.";
   if (suggestions.empty()) return text + " It needs more ranks, more memory or a smaller model.";
   return fmt::format("{} It would fit with any one of:\n  {}", text, fmt::join(suggestions, "\n  "));
 }

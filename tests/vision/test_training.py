@@ -178,6 +178,18 @@ def test_a_run_does_not_resume_on_other_images(vision_model, tmp_path):
     assert "the training rows have changed" in refusal("train", **job, max_steps=1)
 
 
+def test_a_job_that_does_not_fit_is_not_told_to_cut_its_images_off(smolvlm, tmp_path):
+    picture(0).save(tmp_path / "a.png")
+    job = dict(model=smolvlm, data=write_rows(tmp_path / "rows.jsonl", [exchange("What?", "That.", "a.png")]))
+    job |= dict(train_vision=True, hardware="laptop", json=True, recompute=False, recompute_attention=False)
+    job |= dict(offload_params="none", offload_optimizer="none", offload_activations="none")
+    adapted = json.loads(braid("plan", **job, lora_r=16).stdout)["memory"]["device"]["needed"]
+    for share, lora_fits in [(1.02, True), (0.8, False)]:
+        plan = json.loads(braid("plan", **job, memory_limit=int(share * adapted)).stdout)
+        assert "max_pixels" in plan["reason"] and "--max-length" not in " ".join(plan["remedies"])
+        assert ("--lora-r 16" in plan["remedies"]) == lora_fits
+
+
 def test_options_that_need_images_are_refused_without_them(vision_model, tiny_model, mixed, tmp_path):
     text = write_rows(tmp_path / "rows.jsonl", [exchange("What?", "That.")])
     job = dict(model=vision_model("gemma3"), data=text, output_dir=tmp_path / "out")

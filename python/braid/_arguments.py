@@ -8,7 +8,7 @@ from typing import Any
 
 from braid._errors import InputError
 from braid._rows import is_one_source, is_pillows, png_of, row_to_json, rows_of, to_json
-from braid._types import Data, Functions, Words
+from braid._types import Data, Functions, Images, Words
 from braid.options import EvaluateOptions, ExportOptions, GenerateOptions, MergeOptions, PlanOptions
 
 _OPTION_TYPES = {
@@ -17,7 +17,7 @@ _OPTION_TYPES = {
     for name, annotation in options.__annotations__.items()
 }
 _DATA_OPTIONS = {name for name, annotation in _OPTION_TYPES.items() if annotation == Data | None}
-_LIST_TYPES = (Data | None, Functions | None, Words | None)
+_LIST_TYPES = (Data | None, Functions | None, Images | None, Words | None)
 
 
 def _word(name: str, value: Any) -> str:

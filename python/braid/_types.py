@@ -12,9 +12,16 @@ class Table(Protocol):
     def __iter__(self) -> Iterator[Any]: ...
 
 
+class PillowImage(Protocol):
+    """An image from Pillow, which this package does not depend on."""
+
+    def getexif(self) -> Any: ...
+
+
 Text: TypeAlias = str | os.PathLike[str]
 Words: TypeAlias = Text | float | Sequence[Text | float]
 JsonObject: TypeAlias = Mapping[str, Any] | Text
 Data: TypeAlias = Text | Table | Sequence[Text | Table]
+Images: TypeAlias = Text | PillowImage | Sequence[Text | PillowImage]
 Environment: TypeAlias = str | Callable[[], Any]
 Functions: TypeAlias = str | Callable[..., Any] | Sequence[str | Callable[..., Any]]

@@ -5,7 +5,7 @@
 
 from typing import Literal, TypedDict
 
-from braid._types import Data, Environment, Functions, JsonObject, Text, Words
+from braid._types import Data, Environment, Functions, Images, JsonObject, Text, Words
 
 
 class SessionOptions(TypedDict, total=False):
@@ -272,7 +272,7 @@ class GenerateOptions(TypedDict, total=False):
     max_sequences: int | Literal["auto"] | None
     quantize: Literal["none", "nf4", "int8", "fp8"] | None
     prompt: str | None
-    image: Words | None
+    image: Images | None
     raw_prompt: bool | None
     max_tokens: int | None
     temperature: float | None

@@ -15,7 +15,7 @@ constexpr std::string_view kPythonPreamble =
 
 from typing import Literal, TypedDict
 
-from braid._types import Data, Environment, Functions, JsonObject, Text, Words
+from braid._types import Data, Environment, Functions, Images, JsonObject, Text, Words
 )";
 
 // Gives the Python annotation for each option type.
@@ -41,6 +41,7 @@ struct PythonAnnotation {
   }
   std::string operator()(const std::vector<std::string>&) const {
     if (option.name == "reward" || option.name == "tools") return "Functions";
+    if (option.name == "image") return "Images";
     return option.name == "data" || option.name.ends_with("_data") ? "Data" : "Words";
   }
   std::string operator()(const std::optional<std::string>&) const { return "str"; }

@@ -60,6 +60,16 @@ def test_the_python_api_takes_pillows_images_and_paths(vision_model, folder, mon
         assert api.evaluate(model=vision_model("qwen3_vl"), data=[row])["loss"] == pytest.approx(expected, rel=1e-6)
 
 
+@pytest.mark.parametrize("column", ["image", "file_name"])
+def test_a_reward_can_open_the_rows_image_from_any_folder(column, vision_model, folder):
+    rows = [{"question": "Which?", column: f"images/{index}.png"} for index in range(2)]
+    (reward := folder / "reward.py").write_text(
+        f"from PIL import Image\ndef width({column}, **_):\n    return [Image.open(path).width for path in {column}]\n"
+    )
+    job = dict(model=vision_model("qwen3_vl"), data=write_rows(folder / "rows.jsonl", rows), reward=f"{reward}:width")
+    assert json.loads(braid("eval", **job, max_completion_length=2, json=True).stdout)["reward"] == (50 + 20) / 2
+
+
 def test_parquet_and_csv_give_the_same_loss(vision_model, folder):
     model = vision_model("idefics3")
     rows = [dict(question="Which?", answer="This.", image=name) for name in ("images/0.png", "", "images/1.png")]
@@ -146,7 +156,9 @@ def test_braid_data_and_the_report_show_the_images(vision_model, folder):
     )
     options = dict(eval_data=data, eval_limit=1, max_steps=1, eval_generation_config=dict(max_tokens=2))
     braid("train", **job, **options, output_dir=folder / "out")
-    assert '<img src="data:image/jpeg;base64,/9j/' in (folder / "out/report.html").read_text()
+    report = (folder / "out/report.html").read_text()
+    assert '<img src="data:image/jpeg;base64,/9j/' in report and 'alt="0.png"' in report
+    assert str(folder) not in report
 
 
 def test_a_column_of_images_is_read_under_any_name_or_stops_the_run(vision_model, folder):

@@ -51,6 +51,15 @@ std::optional<std::string> only_other_image_column(const Json& row) {
   return found[0];
 }
 
+void make_paths_absolute(Json& cell, const Path& folder) {
+  if (cell.is_structured()) {
+    for (Json& inner : cell) make_paths_absolute(inner, folder);
+  } else if (cell.is_string() && !is_embedded(cell)) {
+    const Path path = image_path_from(folder, std::string(trim(cell.get_ref<const std::string&>())));
+    if (std::error_code missing; is_regular_file(path, missing)) cell = path.native();
+  }
+}
+
 }  // namespace
 
 bool takes_images(const text::TextFormat* text) {
@@ -69,6 +78,13 @@ int64_t count_images(const Json& cell) {
   const std::string_view text = trim(cell.get_ref<const std::string&>());
   if (text.starts_with('[') && Json::accept(text)) return count_images(parse_json(text, "a column"));
   return is_image_file(text) ? 1 : 0;
+}
+
+Json with_absolute_image_paths(Json row, const Path& folder) {
+  for (const auto& [name, cell] : row.items()) {
+    if (is_image_column(name) || kUsualNames.contains(fold_name(name))) make_paths_absolute(cell, folder);
+  }
+  return row;
 }
 
 std::vector<TurnImage> take_image_column(Json& row, const text::TextFormat* text) {

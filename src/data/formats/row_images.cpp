@@ -70,14 +70,11 @@ void place_images(Conversation& chat, std::span<TurnImage> images) {
 std::string resolved_source(std::string source, const std::optional<Path>& folder) {
   if (vision::is_data_url(source)) return source;
   if (!folder) throw InputError("an image must be a data URL, such as data:image/png;base64,...");
-  if (source.starts_with("file://")) source.erase(0, std::string_view("file://").size());
   if (source.starts_with("http://") || source.starts_with("https://"))
     throw InputError("Braid fetches no images. Download {} and give its path", excerpt(source));
   if (source.size() > PATH_MAX)
     throw InputError("it is too long for a path. If it is base64, put data:image/png;base64, before it");
-  // A table that was made on Windows has backslashes between its folders.
-  if (std::error_code ignored; !exists(*folder / source, ignored)) std::ranges::replace(source, '\\', '/');
-  return std::filesystem::absolute(*folder / source);
+  return image_path_from(*folder, std::move(source));
 }
 
 // Returns the text between the marks.
@@ -88,6 +85,13 @@ std::vector<std::string_view> pieces_of(std::string_view content) {
 }
 
 }  // namespace
+
+Path image_path_from(const Path& folder, std::string given) {
+  if (given.starts_with("file://")) given.erase(0, std::string_view("file://").size());
+  // A table that was made on Windows has backslashes between its folders.
+  if (std::error_code ignored; !exists(folder / given, ignored)) std::ranges::replace(given, '\\', '/');
+  return std::filesystem::absolute(folder / given);
+}
 
 std::vector<TurnImage> read_images(const Field& one_or_many) {
   const bool is_list_in_text = one_or_many.value().is_string() && trim(one_or_many.text()).starts_with('[');

@@ -12,6 +12,9 @@ namespace braid::data {
 constexpr size_t kMostImagesInRow = 128;
 constexpr std::string_view kImageTag = "<image>";
 
+// Returns the absolute path of an image that a data file in `folder` names.
+Path image_path_from(const Path& folder, std::string given);
+
 // Returns the paths and data URLs in a column, or in a message's `images`.
 std::vector<TurnImage> read_images(const Field& one_or_many);
 

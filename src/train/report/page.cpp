@@ -214,8 +214,11 @@ std::string thumbnails_of(const Json& line) {
   for (const Json& image : line.value("images", Json::array())) {
     const Json* thumbnail = find_member(image, "thumbnail");
     const std::string url = thumbnail != nullptr ? html::text_of(*thumbnail) : "";
-    if (url.starts_with(kStart))
-      tags += fmt::format("<img src=\"{}\" alt=\"{}\"> ", url, html::text_of(image.value("path", Json("An image"))));
+    // A report may be shared, so it names no folder.
+    const Json* path = find_member(image, "path");
+    const std::string name =
+        path != nullptr && path->is_string() ? Path(path->get<std::string>()).filename() : "An image";
+    if (url.starts_with(kStart)) tags += fmt::format("<img src=\"{}\" alt=\"{}\"> ", url, html::escape(name));
   }
   return tags.empty() ? "" : tags + "<br>";
 }

@@ -2,7 +2,9 @@
 
 #include "backend/comm/messages.h"
 #include "base/arithmetic.h"
+#include "data/formats/image_columns.h"
 #include "data/formats/prompts.h"
+#include "data/row_stream.h"
 #include "train/tasks/advantages.h"
 
 namespace braid::train {
@@ -47,7 +49,9 @@ RewardResults compute_rewards(Rewards& rewards, comm::Comm& everyone, const text
   const size_t group_size = answers.size() / rows.size();
   std::vector<Completion> completions;
   for (auto [index, end] = partition_range(std::ssize(rows), everyone.rank(), everyone.size()); index < end; ++index) {
-    const Json row = prompts.fields(rows[index]);
+    Json row = prompts.fields(rows[index]);
+    if (data::takes_images(&text) && prompts.inputs())
+      row = data::with_absolute_image_paths(std::move(row), prompts.inputs()->folder_of(prompts.row(rows[index]).file));
     const data::Prompt prompt = data::recognise_prompt(row);
     const Json reward_prompt = prompt.for_rewards(row, text);
     for (const inference::GeneratedText& answer : answers.subspan(index * group_size, group_size))

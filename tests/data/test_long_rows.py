@@ -59,6 +59,7 @@ def test_share_that_is_cut_is_in_the_summary_and_the_report(tmp_path):
     assert share in (tmp_path / "out" / "report.html").read_text()
 
 
+@pytest.mark.counts_memory
 def test_default_length_that_does_not_fit_is_refused_with_one_that_does(tmp_path):
     model = make_text_model(tmp_path / "model", max_position_embeddings=1 << 20)
     data = write_rows(tmp_path / "book.jsonl", [{"text": ESSAY * 90}])

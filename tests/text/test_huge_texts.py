@@ -34,6 +34,7 @@ def model(tmp_path_factory):
     return make_text_model(tmp_path_factory.mktemp("model"))
 
 
+@pytest.mark.counts_memory
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize("shape", [lambda text: {"text": text}, lambda text: {"messages": chat("Go.", text)}])
 def test_huge_row_takes_little_memory(model, shape, tmp_path):
@@ -47,6 +48,7 @@ def test_huge_row_takes_little_memory(model, shape, tmp_path):
     assert peak_with(HUGE, "huge") - peak_with(HUGE[:2000], "small") < 15 * len(HUGE)
 
 
+@pytest.mark.counts_memory
 def test_refused_prompt_takes_little_memory(model):
     with serving(model=model) as server:
 

@@ -54,7 +54,11 @@ def ask(server, messages):
 
 @pytest.mark.parametrize(
     ("family", "stages"),
-    [*((family, 1) for family in FAMILIES if family != "qwen3_vl_moe"), ("qwen3_vl", 2), ("gemma3", 2)],
+    [
+        *((family, 1) for family in FAMILIES if family != "qwen3_vl_moe"),
+        pytest.param("qwen3_vl", 2, marks=pytest.mark.threads),
+        ("gemma3", 2),
+    ],
 )
 def test_the_server_has_transformers_log_probs_and_caches_by_the_image(family, stages, vision_model, mixed):
     model, rows = vision_model(family), mixed[1]

@@ -36,7 +36,7 @@ def rows_for(task, rows):
 @pytest.mark.parametrize(
     ("family", "task", "tuning"),
     [
-        ("idefics3", "sft", dict(lora_r=4)),
+        pytest.param("idefics3", "sft", dict(lora_r=4), marks=pytest.mark.threads),
         ("qwen3_vl", "sft", dict(train_vision=True)),
         ("gemma3", "dpo", dict(train_vision=True, lora_r=4)),
         pytest.param("idefics3", "sft", dict(train_vision=True, lora_r=4, lora_dropout=0.1), marks=pytest.mark.slow),

@@ -46,6 +46,7 @@ def test_shared_and_preempted_answers_far_past_the_window_equal_transformers(var
         assert "the cache holds 592, or 432 in a sliding layer" in ending(server.process)[1]
 
 
+@pytest.mark.counts_memory
 def test_a_long_sequence_takes_little_more_memory_than_a_short_one(tmp_path):
     sizes = dict(num_hidden_layers=4, num_attention_heads=4, num_key_value_heads=4, head_dim=128)
     folder = make_text_model(tmp_path, "mistral", **sizes, sliding_window=64, max_position_embeddings=8192)

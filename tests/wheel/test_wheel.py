@@ -20,6 +20,7 @@ from safetensors.torch import load_file
 
 from bench import null_gpu
 from tests.support.programs import BUILD, REAL_MODEL, ROOT, braid, command, environment_with, json_lines, write_rows
+from tests.support.vision import exchange, make_vision_model, picture
 
 pytestmark = pytest.mark.slow
 FOR_WHEEL = BUILD.resolve() / "for-wheel"
@@ -96,6 +97,7 @@ def test_the_wheel_is_whole(wheel, user, native):
     assert "cpu, gloo, onednn, cuda, nccl, cudnn, io_uring, hub, arrow" in version
     user("python", "-c", "import braid, sys; assert 'torch' not in sys.modules")
     assert (native.parent / "py.typed").exists() and (native / "licenses/onednn/LICENSE").exists()
+    assert all(any((native / "licenses" / name).iterdir()) for name in ("libjpeg-turbo", "libpng", "libexif"))
     assert (VENV / "share/bash-completion/completions/braid").exists()
 
 
@@ -176,6 +178,17 @@ def test_tables_are_read(user, chat_model, tmp_path):
     expected = tokens("jsonl")
     assert len(expected) == 2
     assert [tokens(kind) for kind in ("csv", "parquet", "xlsx")] == [expected] * 3
+
+
+def test_images_are_read(user, tmp_path):
+    (model := tmp_path / "model").mkdir()
+    make_vision_model(model, "idefics3")
+    names = [f"image.{kind}" for kind in ("png", "jpg", "webp")]
+    for name in names:
+        picture(0).save(tmp_path / name)
+    job = dict(model=model, data=write_rows(tmp_path / "rows.jsonl", [exchange("Which?", "All.", *names)]), json=True)
+    expected = json.loads(braid("eval", **job).stdout)["loss"]
+    assert json.loads(user("braid", "eval", **job).stdout)["loss"] == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_model_is_downloaded_with_the_systems_certificates(user, real_model, tmp_path):

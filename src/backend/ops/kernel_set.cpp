@@ -52,7 +52,6 @@ KernelSet nvidia_kernels(const kernels::Table& kernels, int capability, DType pr
 KernelSet dry_run_gpu_kernels(int capability, DType precision) {
   constexpr auto kNever = [](auto...) { expect(false, "a dry run launches no kernels"); };
   kernels::Table kernels = kernels::cpu::table();
-  kernels.add_sorted_rows = kNever;
   kernels.encode_fp8_rows = kNever;
   kernels.encode_fp8_columns = kNever;
   kernels.rms_norm_to_fp8 = kNever;

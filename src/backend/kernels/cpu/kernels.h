@@ -22,6 +22,7 @@ LogProbs log_probs;
 LogProbsBackward log_probs_backward;
 Divergence divergence;
 DivergenceBackward divergence_backward;
+AddSortedRows add_sorted_rows;
 Dropout dropout;
 Int8Matmul int8_matmul;
 Int8Matmul onednn_int8_matmul;  // for a CPU with AMX; it is exact on any with VNNI

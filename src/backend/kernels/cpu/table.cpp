@@ -28,6 +28,7 @@ Table table() {
           .log_probs_backward = log_probs_backward,
           .divergence = divergence,
           .divergence_backward = divergence_backward,
+          .add_sorted_rows = add_sorted_rows,
           .dropout = dropout,
           .int8_matmul = fastest_int8,
           .sum_of_squares = sum_of_squares,

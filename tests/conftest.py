@@ -1,6 +1,7 @@
 import importlib.util
 import itertools
 import os
+import signal
 from collections import defaultdict
 from pathlib import Path
 
@@ -16,6 +17,8 @@ os.environ["OMP_WAIT_POLICY"] = "passive"
 os.environ["TORCHDYNAMO_DISABLE"] = "1"
 # Hides bf16 from oneDNN, so `precision auto` is fp32 on every machine. The 16-bit tests unset this.
 os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE"
+# A script's background job inherits an ignored SIGINT, under which the tests of Ctrl-C would fail or wait forever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 NO_PUBLIC_DATA = "BRAID_TEST_DATA is not set"
 

@@ -187,6 +187,15 @@ Path nearest_existing(const Path& path) {
   return existing;
 }
 
+bool are_on_one_disk(const Path& one, const Path& other) {
+  const auto disk_of = [](const Path& path) {
+    struct stat status{};
+    stat(nearest_existing(path).c_str(), &status);
+    return status.st_dev;
+  };
+  return disk_of(one) == disk_of(other);
+}
+
 bool is_on_nfs(const Path& path) {
   return file_system_of(path) == NFS_SUPER_MAGIC;
 }

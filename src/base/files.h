@@ -82,6 +82,9 @@ Path nearest_existing(const Path& path);
 bool is_on_nfs(const Path& path);
 bool is_in_memory(const Path& path);  // as on tmpfs
 
+// Neither path needs to exist yet.
+bool are_on_one_disk(const Path& one, const Path& other);
+
 // Makes a path that another node has just created visible on this one. NFS caches a failed lookup until the parent
 // folder is opened again.
 void refresh_nfs_lookup(const Path& path);

@@ -84,7 +84,7 @@ StepOutputs Engine::run(const Program& program, const StepInputs& inputs) {
 }
 
 // Cached features must be bitwise those that this rank would compute, so the key has all that could change a rounding.
-void Engine::cache_image_features() {
+void Engine::cache_image_features(const vision::RunOutput& output) {
   const model::TowerUse& tower = pretrained.tuning.tower;
   if (!tower.feed || tower.is_tuned) return;
   const Json key{model::hash_of_tower(pretrained),
@@ -95,7 +95,7 @@ void Engine::cache_image_features() {
                  context.kernel_set().partial_rows != nullptr,
                  ops::host_threads(),
                  strategy.int8_weights};
-  tower.feed->cache.emplace(Hash().add(to_line(key)).hex());
+  tower.feed->cache.emplace(Hash().add(to_line(key)).hex(), output);
 }
 
 Program Engine::backward_program(int micro_batches, Accumulation accumulation) const {

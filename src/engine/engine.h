@@ -54,7 +54,7 @@ class Engine {
   // row_cost().
   std::vector<Batch> worst_case_micro_batches(const data::RowProfile& rows) const;
   // From now on, a frozen vision tower computes each view once, and keeps its features on disk.
-  void cache_image_features();
+  void cache_image_features(const vision::RunOutput& output);
 
   data::RowCost row_cost() const { return sharing_.cost; }
   void set_row_cost(const data::RowCost& cost) { sharing_.cost = cost; }

@@ -1,7 +1,5 @@
 #include "train/planning.h"
 
-#include <sys/stat.h>
-
 #include "backend/comm/messages.h"
 #include "base/arithmetic.h"
 #include "base/log.h"
@@ -57,12 +55,6 @@ int64_t remaining_output_bytes(const PreparedJob& prepared, const plan::Problem&
   return folder.empty()
              ? 0
              : output_bytes(prepared, problem.context.precision()) - checkpoint::CheckpointFolders(folder).bytes();
-}
-
-dev_t disk_of(const Path& path) {
-  struct stat status{};
-  stat(nearest_existing(path).c_str(), &status);
-  return status.st_dev;
 }
 
 // Describes the cluster, on rank 0 only. If nodes differ in memory, the smallest counts.
@@ -214,16 +206,18 @@ std::optional<std::string> find_resource_shortage(const PreparedJob& prepared, c
   const auto free = static_cast<int64_t>(
       std::filesystem::space(nearest_existing(options.output_dir.empty() ? "." : options.output_dir)).available);
   if (needed <= free) return std::nullopt;
-  return fmt::format(
-      "output_dir: checkpoints and the result need {} more in {}, and its disk has {} free. "
-      "--save-total-limit 1 needs less, and --save-steps 0 room for the result alone",
-      log::bytes(needed), options.output_dir, log::bytes(free));
+  const std::string shortage =
+      fmt::format("{} more in {}, and its disk has {} free", log::bytes(needed), options.output_dir, log::bytes(free));
+  if (options.save_steps.is_never()) return "output_dir: the result needs " + shortage;
+  const bool could_keep_fewer = options.save_total_limit != 1 && checkpoints_written(prepared.job) > 1;
+  return fmt::format("output_dir: checkpoints and the result need {}. {}--save-steps 0 saves no checkpoints", shortage,
+                     could_keep_fewer ? "--save-total-limit 1 needs less, and " : "");
 }
 
 void reserve_output_space(const PreparedJob& prepared, plan::Problem& problem) {
   const int64_t needed = remaining_output_bytes(prepared, problem);
   const config::Options& options = prepared.job.options;
-  if (needed > 0 && disk_of(options.output_dir) == disk_of(engine::offload_folder(options)))
+  if (needed > 0 && are_on_one_disk(options.output_dir, engine::offload_folder(options)))
     problem.machine.disk_bytes = std::max<int64_t>(0, problem.machine.disk_bytes - needed);
 }
 
@@ -283,6 +277,7 @@ JobPlan plan_job(const PreparedJob& prepared, comm::World& world, const std::opt
   return {.layout = recorded_layout(options, chosen.record),
           .snapshot_slots = chosen.snapshot_slots,
           .step_seconds = chosen.step_seconds,
+          .output_bytes = options.output_dir.empty() ? 0 : output_bytes(prepared, context.precision()),
           .record = chosen.record,
           .summary = chosen.summary};
 }

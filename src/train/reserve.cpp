@@ -140,11 +140,11 @@ Json layout_of(const engine::Engine& engine) {
 
 }  // namespace
 
-Json prepare_session(engine::Session& session, const Job& job) {
+Json prepare_session(engine::Session& session, const Job& job, const JobPlan& planned) {
   engine::Engine& engine = session.engine();
   if (engine.world.is_first()) verify_programs(engine.spec(), engine.strategy);
   session.prepare_to_train();
-  engine.cache_image_features();
+  engine.cache_image_features({.folder = job.options.output_dir, .bytes = planned.output_bytes});
   const engine::StepCost cost = worst_step(session, job);
   reserve_memory(session, cost);
   Json plan = layout_of(engine);

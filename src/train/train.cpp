@@ -211,7 +211,7 @@ Outcome train(const config::Settings& asked, comm::World& world, const std::opti
   engine::Session session(std::move(prepared.pretrained), session_config, world, job.step_rows(),
                           std::move(prepared.teacher));
   const engine::Engine& engine = session.engine();
-  plan.record = full_record(prepare_session(session, job), plan.record, job.total_steps());
+  plan.record = full_record(prepare_session(session, job, plan), plan.record, job.total_steps());
   Trainer trainer(job, session, folder, plan);
   if (start.checkpoint && start.is_on_new_batches) session.load(*start.checkpoint);
   if (start.checkpoint && !start.is_on_new_batches) trainer.restore(*start.checkpoint);

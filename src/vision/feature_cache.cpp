@@ -15,13 +15,17 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr auto kLongestUnused = std::chrono::days(14);
-// Checkpoints may be on the same disk, and matter more.
-constexpr double kLeastFreeShare = 0.1;
+
+// Returns the room that is left to other programs: 2 GiB, or a tenth of a small disk.
+int64_t spare_bytes(const fs::space_info& disk) {
+  return std::min(int64_t{2} << 30, static_cast<int64_t>(disk.capacity / 10));
+}
 
 }  // namespace
 
 // Errors are ignored here, since other processes may be doing the same. A write reports those that matter.
-FeatureCache::FeatureCache(const std::string& tower) : folder_(braid_home() / "features" / tower) {
+FeatureCache::FeatureCache(const std::string& tower, const RunOutput& output) : folder_(braid_home() / "features" / tower),
+output_bytes_(output.bytes > 0 && are_on_one_disk(folder_, output.folder) ? output.bytes : 0) {
   std::error_code ignored;
   fs::create_directories(folder_, ignored);
   fs::permissions(folder_, fs::perms::owner_all, ignored);
@@ -56,9 +60,12 @@ void FeatureCache::write(const ImageView& view, std::string features) {
   if (!can_write_) return;
   const Path partial = fmt::format("{}.{:x}", path_of(view), std::random_device()());
   try {
-    const fs::space_info space = fs::space(folder_);
-    if (static_cast<double>(space.available) < kLeastFreeShare * static_cast<double>(space.capacity))
-      throw RunError("{}: less than a tenth of its disk is free", folder_);
+    const fs::space_info disk = fs::space(folder_);
+    const auto free = static_cast<int64_t>(disk.available);
+    if (const int64_t kept = output_bytes_ + spare_bytes(disk); free - std::ssize(features) < kept) {
+      throw RunError("{}: its disk has {} free, and {} is kept for the run's output and other programs", folder_,
+                     log::bytes(free), log::bytes(kept));
+    }
     features += Hash().add(features).hex();
     File(partial, File::Mode::create).write(features);
     fs::rename(partial, path_of(view));

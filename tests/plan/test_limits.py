@@ -111,6 +111,10 @@ def test_room_for_checkpoints_and_for_offloading_counts(big_job, tmp_path):
     setup = "mount -t tmpfs -o size=100m none small"
     result = in_own_mounts(setup, big_job | dict(output_dir=tmp_path / "small/out"), tmp_path)
     assert result.returncode == 2 and "checkpoints and the result need" in result.stderr
+    assert "--save-steps 0" in result.stderr
+    unsaved = big_job | dict(output_dir=tmp_path / "small/out", save_steps=0)
+    result = in_own_mounts("mount -t tmpfs -o size=1m none small", unsaved, tmp_path)
+    assert result.returncode == 2 and "the result needs" in result.stderr and "--save" not in result.stderr
     offloading = dict(output_dir=tmp_path / "out", offload_dir=tmp_path / "small", offload_optimizer="disk")
     result = in_own_mounts(setup, big_job | offloading, tmp_path)
     assert result.returncode == 2 and "offload_dir's disk leaves it 100.0 MiB" in result.stderr

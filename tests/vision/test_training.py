@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import subprocess
 
 import pytest
 import torch
@@ -21,7 +22,8 @@ from tests.support.oracle import (
     first_gradients,
     metrics,
 )
-from tests.support.programs import braid, refusal, write_rows
+from tests.support.programs import braid, command, refusal, write_rows
+from tests.support.saves import with_mounts
 from tests.support.vision import (
     FAMILIES,
     exchange,
@@ -167,6 +169,23 @@ def test_a_frozen_towers_features_are_computed_once(vision_model, mixed, tmp_pat
     assert train("swapped") != losses
     one.write_bytes(one.read_bytes()[:-40])
     assert train("damaged") == losses
+
+
+@pytest.mark.parametrize("shares_the_disk", [True, False])
+def test_features_leave_room_for_checkpoints(vision_model, mixed, tmp_path, shares_the_disk):
+    job = dict(model=vision_model("qwen3_vl"), data=mixed[0], max_steps=2, **STEPS)
+    braid("train", **job, output_dir=tmp_path / "roomy")
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    # The output fills more than nine tenths of this disk, and the last tenth is left to other programs.
+    size = sum(file.stat().st_blocks * 512 for file in (tmp_path / "roomy").rglob("*")) * 102 // 100
+    train = command("train", **job, output_dir=(disk if shares_the_disk else tmp_path) / "out")
+    script = 'BRAID_HOME="$0" "$@" && find "$0/features" -type f'
+    words = with_mounts([["-t", "tmpfs", "-o", f"size={size}", "small", disk]], ["bash", "-c", script, disk, *train])
+    result = subprocess.run(words, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("/features/") == (0 if shares_the_disk else 4)
+    assert ("No more images' features are cached" in result.stderr) == shares_the_disk
 
 
 def test_a_run_does_not_resume_on_other_images(vision_model, tmp_path):

@@ -109,7 +109,7 @@ RemoteSession::RemoteSession(PreparedJob prepared, comm::World& world)
                                job.options.save_dtype};
   config.engine.layout = plan.layout;
   session_.emplace(std::move(prepared.pretrained), config, world, job.step_rows());
-  plan_ = prepare_session(*session_, job);
+  plan_ = prepare_session(*session_, job, plan);
   plan_.erase("units");
   plan_.update(plan.record);
   log::note("The session computes in {} on {}. {}", plan_["precision"].get<std::string>(),

@@ -27,9 +27,9 @@ plan::Estimate choose_with_snapshots(plan::Problem& problem,
 struct JobPlan {
   engine::LayoutConfig layout;
   int snapshot_slots = 0;
-  double step_seconds = 0;  // an estimate
+  double step_seconds = 0;   // an estimate
   int64_t output_bytes = 0;  // the most that checkpoints and the result take on disk
-  Json record;              // for run.json
+  Json record;               // for run.json
   std::string summary;
 };
 

@@ -24,8 +24,9 @@ int64_t spare_bytes(const fs::space_info& disk) {
 }  // namespace
 
 // Errors are ignored here, since other processes may be doing the same. A write reports those that matter.
-FeatureCache::FeatureCache(const std::string& tower, const RunOutput& output) : folder_(braid_home() / "features" / tower),
-output_bytes_(output.bytes > 0 && are_on_one_disk(folder_, output.folder) ? output.bytes : 0) {
+FeatureCache::FeatureCache(const std::string& tower, const RunOutput& output)
+    : folder_(braid_home() / "features" / tower),
+      output_bytes_(output.bytes > 0 && are_on_one_disk(folder_, output.folder) ? output.bytes : 0) {
   std::error_code ignored;
   fs::create_directories(folder_, ignored);
   fs::permissions(folder_, fs::perms::owner_all, ignored);
